@@ -1,0 +1,22 @@
+"""DivShift measures how the biases of volunteers' biodiversity photos shift a model's accuracy."""
+
+from __future__ import annotations
+
+from os import PathLike
+from typing import TYPE_CHECKING
+
+from divshift.errors import InputError
+
+if TYPE_CHECKING:
+    from divshift.benchmark import Benchmark
+
+__all__ = ["InputError", "open"]
+__version__ = "0.1.0"
+
+
+def open(store: str | PathLike[str], release: str | None = None) -> Benchmark:
+    """Open a store's current release, or the one named."""
+    from divshift.benchmark import Benchmark
+    from divshift.store import Store
+
+    return Benchmark(Store(store).release(release))

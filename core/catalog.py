@@ -1,0 +1,51 @@
+"""Which tables a release offers, and where their rows are. Every SQL engine is set up from this."""
+
+from dataclasses import dataclass
+
+from upath import UPath
+
+from divshift.store import Release
+
+# A photo can be tried many times. It stands as fetched if it ever was, and otherwise as last seen.
+DOWNLOADS = """
+    SELECT photo_id, size, status, detail, bytes, source, tried_at, file
+    FROM (
+        SELECT photo_id, size, status, detail, bytes, source, tried_at, file, row_number() OVER (
+            PARTITION BY photo_id, size ORDER BY status = 'ok' DESC, tried_at DESC, file
+        ) AS standing
+        FROM {fetched}
+    ) AS attempts
+    WHERE standing = 1
+"""
+
+
+@dataclass(frozen=True)
+class Table:
+    folder: UPath
+    partitioned_by: str | None = None
+
+
+def tables(release: Release) -> dict[str, Table]:
+    own, shared = release.folder, release.store.root
+    return {
+        "observations": Table(own / "observations", "region"),
+        "partitions": Table(own / "partitions", "name"),
+        **{name: Table(own / name) for name in ("photos", "species", "funnel", "malformed")},
+        "fetched": Table(shared / "photos"),
+        **{name: Table(shared / name) for name in ("epochs", "predictions", "results", "group_results")},
+    }
+
+
+def views(release: Release) -> dict[str, str]:
+    """Tables that follow from the stored ones, which stand in braces. DuckDB and Spark both accept this SQL."""
+    shares = "".join(
+        f", avg(CASE WHEN o.{layer} IS NULL THEN 1e0 ELSE 0e0 END) AS {layer}" for layer in release.manifest["layers"]
+    )
+    return {
+        "downloads": DOWNLOADS,
+        "layer_nulls": f"""
+            SELECT p.name, count(*) AS photos{shares}
+            FROM {{partitions}} AS p JOIN {{observations}} AS o ON p.observation_uuid = o.observation_uuid
+            GROUP BY p.name
+        """,
+    }

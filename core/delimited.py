@@ -1,0 +1,176 @@
+"""The one reader of users' tables. Every row comes out as a value or as a reason why it is malformed."""
+
+import gzip
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BufferedIOBase
+from itertools import chain
+from tarfile import TarError
+from typing import IO, Any
+
+import numpy as np
+import polars as pl
+from isal import igzip, isal_zlib
+from upath import UPath
+
+from divshift.config import DateOrder
+from divshift.errors import InputError, first_line
+from divshift.lines import Block, Header, Offsets, Rows, at, find_header, whole_rows
+from divshift.schemas import MALFORMED
+from divshift.values import BLANKS, AmbiguousValue, Kind
+
+# Small enough to stay in the processor's cache between the passes over it.
+CHUNK_BYTES = 4 << 20
+MAX_QUOTED_BYTES = 500
+DAMAGE: Any = (EOFError, gzip.BadGzipFile, isal_zlib.error, zlib.error, TarError)
+
+
+@dataclass(frozen=True)
+class Column:
+    kind: Kind
+    may_be_blank: bool = True
+    may_be_absent: bool = False
+
+
+@dataclass(frozen=True)
+class Parsed:
+    rows: pl.DataFrame
+    malformed: pl.DataFrame
+    passed_over: int
+
+
+@contextmanager
+def open_stream(path: UPath) -> Iterator[IO[bytes] | BufferedIOBase]:
+    """A file's bytes, inflated if its name says that it is gzip."""
+    try:
+        with path.open("rb") as file:
+            yield igzip.IGzipFile(fileobj=file) if path.name.lower().endswith((".gz", ".tgz")) else file
+    except DAMAGE as error:
+        raise InputError(
+            f"{path}: the file is cut short or damaged ({first_line(error)}). Download it again."
+        ) from None
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        if error.filename not in (None, path.path):
+            raise
+        raise InputError(f"{path}: cannot be read ({first_line(error)}). Check the path.") from None
+
+
+def read_chunks(stream: IO[bytes] | BufferedIOBase, length: int | None = None) -> Iterator[bytes]:
+    """The next `length` bytes of a stream, or all the rest."""
+    while chunk := stream.read(CHUNK_BYTES if length is None else min(CHUNK_BYTES, length)):
+        length = length and length - len(chunk)
+        yield chunk
+    if length:
+        raise EOFError(f"{length} bytes are missing")
+
+
+class TableReader:
+    """Parses the blocks of one file. Threads may share it."""
+
+    def __init__(
+        self, where: str, columns: Mapping[str, Column], head: bytes, date_order: DateOrder | None = None
+    ) -> None:
+        self.where, self.date_order = where, date_order
+        # Spreadsheets on old Macs end their lines with a carriage return alone.
+        self.bare_returns = b"\n" not in head
+        required = [name for name, column in columns.items() if not column.may_be_absent]
+        self.header: Header = find_header(self._with_newlines(head), required, where)
+        self.columns = {name: column for name, column in columns.items() if name in self.header.columns}
+        if twice := [name for name in self.columns if self.header.columns.count(name) > 1]:
+            raise InputError(f"{where}: the header names {twice[0]} twice. Remove or rename one of them.")
+
+    def blocks(self, chunks: Iterable[bytes], from_start: bool = True) -> Iterator[Block]:
+        """Blocks of rows from chunks that begin at the start of the file, or else at the start of a row."""
+        chunks = map(self._with_newlines, chunks)
+        if from_start:
+            chunks = chain([next(chunks)[self.header.end :]], chunks)
+        return whole_rows(chunks, self.header, self.header.line + 1 if from_start else None, self.where)
+
+    def parse(self, block: Block, select: Callable[[Rows, Offsets], Offsets] | None = None) -> Parsed:
+        """Parse a block, or only the rows that `select` picks from the well-formed ones."""
+        rows, width = Rows(block, self.header, self.where), len(self.header.columns)
+        whole, ragged = np.flatnonzero(rows.fields == width), np.flatnonzero(rows.fields != width)
+        chosen = select(rows, whole) if select else whole
+        text = self._split(block.data if len(chosen) == len(rows) else b"".join(rows.text(chosen)), block)
+        try:
+            values, faults = self._convert(text)
+        except AmbiguousValue as doubt:
+            row = chosen[doubt.row : doubt.row + 1]
+            raise InputError(
+                f"{at(self.where, rows.lines(rows.starts[row])[0])}: {doubt.args[-1]} "
+                f"can be read in two ways. {doubt.fix}"
+            ) from None
+        reasons = {row: f"has {rows.fields[row]} fields, not {width}" for row in ragged.tolist()}
+        reasons |= {int(chosen[row]): reason for row, reason in faults.items()}
+        if faults:
+            values = values.filter(~pl.int_range(pl.len()).is_in(list(faults)))
+        return Parsed(values, self._malformed(rows, reasons), len(whole) - len(chosen))
+
+    def _with_newlines(self, chunk: bytes) -> bytes:
+        return chunk.replace(b"\r", b"\n") if self.bare_returns else chunk
+
+    def _split(self, data: bytes, block: Block) -> pl.DataFrame:
+        names = [name if name in self.columns else f"_{n}" for n, name in enumerate(self.header.columns)]
+        try:
+            return (
+                pl.scan_csv(
+                    data,
+                    has_header=False,
+                    separator=self.header.separator,
+                    quote_char='"' if self.header.quoted else None,
+                    schema=dict.fromkeys(names, pl.String),
+                    raise_if_empty=False,
+                )
+                .select(list(self.columns))
+                .collect()
+            )
+        except pl.exceptions.ComputeError as error:
+            raise InputError(
+                f"{at(self.where, block.line)} or later: {first_line(error)}. Save the table as UTF-8 text."
+            ) from None
+
+    def _convert(self, text: pl.DataFrame) -> tuple[pl.DataFrame, dict[int, str]]:
+        """The values of every row, and for each row that has a bad one, the first."""
+        values = text.select(column.kind.usual(pl.col(name)).alias(name) for name, column in self.columns.items())
+        faults: dict[int, str] = {}
+        for name, column in reversed(self.columns.items()):
+            if values[name].null_count() > text[name].null_count():
+                stripped = text[name].str.strip_chars()
+                odd = values[name].is_null() & ~stripped.str.to_lowercase().is_in(BLANKS).fill_null(True)
+                try:
+                    retried = column.kind.unusual(stripped.set(~odd, None), self.date_order)
+                except AmbiguousValue as doubt:
+                    doubt.args = (f"{name} {stripped[doubt.row]}",)
+                    raise
+                values = values.with_columns(pl.col(name).fill_null(retried))
+                bad = (odd & retried.is_null()).arg_true()
+                faults |= dict.fromkeys(bad.to_list(), f"{name} is not {column.kind.description}")
+            if not column.may_be_blank and values[name].has_nulls():
+                faults = dict.fromkeys(values[name].is_null().arg_true().to_list(), f"{name} is blank") | faults
+        return values, faults
+
+    def _malformed(self, rows: Rows, reasons: dict[int, str]) -> pl.DataFrame:
+        numbers = np.array(sorted(reasons), dtype=np.intp)
+        found: list[Any] = [
+            (self.where, line, reasons[row], text[:MAX_QUOTED_BYTES].decode(errors="replace").rstrip("\r\n"))
+            for row, line, text in zip(numbers, rows.lines(rows.starts[numbers]), rows.text(numbers), strict=True)
+            if text.strip(b' \t\r\n,;|"')  # An empty row is no row.
+        ]
+        return pl.DataFrame(found, schema=MALFORMED, orient="row")
+
+
+def read_table(path: UPath, columns: Mapping[str, Column], date_order: DateOrder | None = None) -> Iterator[Parsed]:
+    """A whole file, a block at a time."""
+    with open_stream(path) as stream:
+        chunks = read_chunks(stream)
+        head = next(chunks, b"")
+        reader = TableReader(str(path), columns, head, date_order)
+        yield from map(reader.parse, reader.blocks(chain([head], chunks)))
+
+
+def describe_malformed(malformed: pl.DataFrame) -> str:
+    """The first few malformed rows, one a line."""
+    examples = malformed.head(3).iter_rows()
+    return "".join(f"\n  {at(file, line)}: {reason}: {text[:120]!r}" for file, line, reason, text in examples)

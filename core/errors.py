@@ -1,0 +1,41 @@
+"""The one error that users are meant to see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """A mistake that the user can mend. The message names the file, the cause and the fix."""
+
+
+class Problems:
+    """Gathers the errors of independent checks, so that the user sees them all at once."""
+
+    def __init__(self) -> None:
+        self.messages: list[str] = []
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, InputError):
+            self.messages.append(str(error))
+        return isinstance(error, InputError)
+
+    def raise_any(self) -> None:
+        if self.messages:
+            raise InputError("\n".join(dict.fromkeys(self.messages)))
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest of the choices, or else lists them."""
+    known = sorted(choices)
+    spellings = {choice.lower(): choice for choice in known}
+    if close := get_close_matches(word.lower(), spellings, n=1):
+        return f"Did you mean {spellings[close[0]]}?"
+    return f"Choose from: {', '.join(known[:30])}{', ...' * (len(known) > 30)}." if known else ""
+
+
+def first_line(error: BaseException) -> str:
+    """A library's own account of a failure, cut to fit inside one of our messages."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")

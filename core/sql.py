@@ -1,0 +1,64 @@
+"""SQL over a release with DuckDB, which needs no JVM."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+
+from divshift import catalog, files
+from divshift.errors import InputError
+from divshift.store import Release
+
+
+def connect(release: Release, query: str | None = None) -> duckdb.DuckDBPyConnection:
+    """A connection with a view for every table, or just for those that `query` can mean."""
+    spill = Path(tempfile.gettempdir(), f"divshift-sql-{files.unique_name()}")
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": str(spill)})
+    connection.execute("SET enable_progress_bar = false")
+    if not files.is_local(release.store.root):
+        connection.register_filesystem(release.store.root.fs)
+    tables, views = catalog.tables(release), catalog.views(release)
+    wanted = _mentioned(query, {*tables, *views}) if query else {*tables, *views}
+    for name in wanted & views.keys():
+        wanted = wanted | _mentioned(views[name], set(tables))
+    for name in wanted & tables.keys():
+        connection.execute(f"CREATE VIEW {name} AS FROM {_read_parquet(tables[name])}")
+    for name in wanted & views.keys():
+        connection.execute(f"CREATE VIEW {name} AS {views[name].format_map({t: t for t in tables})}")
+    return connection
+
+
+@contextmanager
+def query_errors() -> Iterator[None]:
+    """Report DuckDB's complaints about a user's query as the user's to mend."""
+    try:
+        yield
+    except duckdb.Error as error:
+        raise InputError(f"The query failed. `SHOW TABLES` and `DESCRIBE table` may help.\n{error}") from None
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _mentioned(query: str, names: set[str]) -> set[str]:
+    """Listing a table's files takes time in a large store, so a plain query lists only its own."""
+    words = set(re.findall(r"\w+", query.lower()))
+    asks_catalog = any(re.fullmatch(r"show|information_schema|(duckdb|sqlite|pragma|pg)_\w+", w) for w in words)
+    return names if asks_catalog or not words & names else words & names
+
+
+def _read_parquet(table: catalog.Table) -> str:
+    # DuckDB reads each name as a glob.
+    paths = [re.sub(r"([*?\[])", r"[\1]", str(path)) for path in files.parquet_files(table.folder)]
+    hive = "hive_partitioning = false"
+    if table.partitioned_by:
+        hive = f"hive_partitioning = true, hive_types = {{'{table.partitioned_by}': VARCHAR}}"
+    return f"read_parquet([{', '.join(map(literal, paths))}], {hive})"
