@@ -1,0 +1,69 @@
+"""All that a build checks and knows before Spark starts."""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+
+from upath import UPath
+
+import divshift
+from divshift import files
+from divshift.config import Config
+from divshift.errors import InputError, Problems
+from divshift.jobs.observations import BASE_COLUMNS
+from divshift.udfs.dump import Piece, find_pieces
+from divshift.udfs.layers import Layers, describe_layers
+
+
+@dataclass(frozen=True)
+class Inputs:
+    config: Config
+    pieces: list[Piece]
+    layers: Layers
+    fingerprints: dict[str, str]
+    today: date
+
+    @property
+    def scan_key(self) -> str:
+        """Builds with the same key keep the same rows of the dump."""
+        regions = self.layers.polygons[0].source.parts()
+        return files.digest(
+            divshift.__version__,
+            self.config.source.model_dump(exclude={"photos"}),
+            self.config.filters.model_dump(exclude={"min_observations", "min_years", "licenses"}),
+            self.config.regions.model_dump(),
+            [self.fingerprints[str(path)] for path in (*_dump_files(self.pieces), *regions)],
+        )
+
+    @property
+    def observations_key(self) -> str:
+        """Builds with the same key differ at most in their partitions."""
+        sections = self.config.model_dump(include={"filters", "layers", "events", "split"})
+        return files.digest(self.scan_key, sections, self.fingerprints)
+
+    @property
+    def key(self) -> str:
+        return files.digest(self.observations_key, self.config.model_dump())
+
+    def check_unchanged(self) -> None:
+        for path, fingerprint in files.fingerprints(map(UPath, self.fingerprints)).items():
+            if fingerprint != self.fingerprints[path]:
+                raise InputError(f"{path}: the file changed while it was being read. Run the build again.")
+
+
+def check_inputs(config: Config) -> Inputs:
+    """Open the dump's headers and every layer, and report all of their problems together."""
+    problems, reserved = Problems(), {*BASE_COLUMNS, "geometry"}
+    with problems:
+        pieces = find_pieces(files.locate(config.source.dump))
+    with problems:
+        layers = describe_layers(config, reserved | {name.lower() for name in config.events})
+    with problems:
+        if taken := [name for name in config.events if name.lower() in reserved]:
+            raise InputError(f"events.{taken[0]}: there already is a column of that name. Rename the event.")
+    problems.raise_any()
+    fingerprints = files.fingerprints([*_dump_files(pieces), *layers.files()])
+    return Inputs(config, pieces, layers, fingerprints, datetime.now(UTC).date())
+
+
+def _dump_files(pieces: list[Piece]) -> list[UPath]:
+    return list(dict.fromkeys(piece.path for piece in pieces))

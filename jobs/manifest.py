@@ -1,0 +1,64 @@
+"""What a release says about itself."""
+
+import platform
+from collections import Counter
+from dataclasses import asdict, dataclass, field, fields
+from importlib.metadata import version
+from typing import Any, Self
+
+import rasterio
+from upath import UPath
+
+import divshift
+from divshift import files
+from divshift.config import Config
+from divshift.errors import InputError
+from divshift.jobs.inputs import Inputs
+from divshift.store import Release
+from divshift.udfs.cleaning import REASONS
+
+LIBRARIES = ("polars", "pyarrow", "numpy", "shapely", "pyproj", "rasterio")
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the stages counted."""
+
+    input_rows: dict[str, int]
+    photo_funnel: dict[str, int]
+    layers: dict[str, int]  # Each layer's number of nulls.
+    partitions: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, release: Release) -> Self:
+        return cls(**{each.name: release.manifest[each.name] for each in fields(cls)})
+
+
+def check_enough(config: Config, funnel: Counter[str], left: int) -> None:
+    """A build that would keep nothing says which rules took the rows."""
+    if not left:
+        taken = [
+            f"\n  {reason}: {funnel[reason]:,}" + (f" (see {key})" if key else "")
+            for reason, key in REASONS.items()
+            if funnel[reason]
+        ]
+        raise InputError(
+            f"{config.source.dump}: none of its {funnel['rows']:,} observations would be kept. "
+            f"Loosen the rules that dropped them:{''.join(taken)}"
+        )
+
+
+def describe_release(inputs: Inputs, facts: Facts, draft: UPath, spark_version: str) -> dict[str, Any]:
+    tables = ("observations", "photos", "species", "malformed")
+    return {
+        "key": inputs.key,
+        "observations_key": inputs.observations_key,
+        "rows": {table: files.count_rows(draft / table) for table in tables}
+        | {"partitions": sum(facts.partitions.values())},
+        **asdict(facts),
+        "inputs": inputs.fingerprints,
+        "config": inputs.config.model_dump(mode="json"),
+        "versions": {"divshift": divshift.__version__, "python": platform.python_version(), "spark": spark_version}
+        | {"gdal": rasterio.__gdal_version__}
+        | {library: version(library) for library in LIBRARIES},
+    }

@@ -1,0 +1,54 @@
+"""A store's tables as Spark DataFrames."""
+
+from typing import Any
+
+import pyarrow.parquet as pq
+from pyspark.sql import Column, DataFrame, Observation, SparkSession
+from pyspark.sql.pandas.types import from_arrow_type
+from pyspark.sql.types import StringType, StructType
+from upath import UPath
+
+from divshift import catalog, files
+from divshift.store import Release
+
+
+def read(spark: SparkSession, folder: UPath, partitioned_by: str | None = None) -> DataFrame:
+    """Given the schema, Spark runs no job to find it, and leaves a region called 06 as text."""
+    with files.parquet_files(folder)[0].open("rb") as file:
+        schema = StructType()
+        for field in pq.read_schema(file):
+            schema.add(field.name, from_arrow_type(field.type))
+    if partitioned_by:
+        return spark.read.schema(schema.add(partitioned_by, StringType())).parquet(files.spark_url(folder))
+    return spark.read.schema(schema).parquet(files.spark_url(folder), recursiveFileLookup=True)
+
+
+def write(rows: DataFrame, folder: UPath, partitioned_by: str | None = None, **options: str) -> None:
+    writer = rows.write.options(**{"compression": "snappy"} | options)
+    writer.save(files.spark_url(folder), options.get("format", "parquet"), partitionBy=partitioned_by)
+
+
+class Counted:
+    """Counts rows as they pass on their way to a file, which saves a second pass over them."""
+
+    def __init__(self) -> None:
+        self.observation = Observation()
+
+    def watch(self, rows: DataFrame, **counts: Column) -> DataFrame:
+        return rows.observe(self.observation, *(count.alias(name) for name, count in counts.items()))
+
+    @property
+    def counts(self) -> dict[str, Any]:
+        return self.observation.get
+
+
+def release_tables(spark: SparkSession, release: Release, *names: str) -> dict[str, DataFrame]:
+    """The named tables and views of a release, or all of them."""
+    stored, views = catalog.tables(release), catalog.views(release)
+
+    def frame(name: str) -> DataFrame:
+        if name in stored:
+            return read(spark, stored[name].folder, stored[name].partitioned_by)
+        return spark.sql(views[name], None, **{each: frame(each) for each in stored if f"{{{each}}}" in views[name]})
+
+    return {name: frame(name) for name in names or (*stored, *views)}

@@ -1,0 +1,81 @@
+"""Fetches the photos that the current release lacks, and packs them for training.
+
+spark-submit jobs/photos.py --store STORE
+"""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from divshift import files, progress
+from divshift.config import Config
+from divshift.errors import InputError
+from divshift.jobs import parquet
+from divshift.jobs.pack import pack_photos
+from divshift.jobs.session import sized_for, spark_session
+from divshift.jobs.tasks import COUNTS, add_up, counts_batch
+from divshift.photo_status import Status
+from divshift.store import Release
+from divshift.udfs.fetch import fetch_photos
+
+PHOTOS_PER_TASK = 100_000
+
+
+def photos(release: Release, config: Config, retry: bool = False, spark: SparkSession | None = None) -> Counter[str]:
+    """Returns how many of the photos asked for in this run ended with each status."""
+    source = config.source.photos
+    is_http = source.startswith(("http://", "https://"))
+    if not is_http and not files.locate(source).is_dir():
+        raise InputError(f"{source}: there is no such folder of photos. Correct it with --set source.photos=...")
+    with spark_session(config, spark) as spark, sized_for(spark, release.manifest["rows"]["photos"], PHOTOS_PER_TASK):
+        # Looking in a folder again costs nothing, and the file may have been put there since.
+        statuses = _fetch(_lacking(spark, release, config, retry or not is_http), release, config)
+        pack_photos(spark, release, config)
+    return statuses
+
+
+def _lacking(spark: SparkSession, release: Release, config: Config, retry: bool) -> DataFrame:
+    """The `photo_id` and `path` of each photo that is worth asking for."""
+    tables, size = parquet.release_tables(spark, release, "photos", "downloads"), config.photos.size
+    worth_asking = F.col("status") != Status.OK.value
+    if not retry:
+        worth_asking &= (F.col("status") == Status.UNAVAILABLE.value) | (F.col("source") != config.source.photos)
+    tried = tables["downloads"].where(F.col("size") == size)
+    in_bucket = F.concat_ws("", F.lit("photos/"), F.col("photo_id").cast("string"), F.lit(f"/{size}."), "extension")
+    path = F.col("path") if "path" in tables["photos"].columns else in_bucket
+    return (
+        tables["photos"]
+        .join(tried, "photo_id", "left")
+        .where(F.col("status").isNull() | worth_asking)
+        # New photos first, and in hash order: a stretch of deleted ones must not look like a source that is down.
+        .sortWithinPartitions(F.col("status").isNotNull(), F.xxhash64("photo_id"))
+        .select("photo_id", path.alias("path"))
+    )
+
+
+def _fetch(lacking: DataFrame, release: Release, config: Config) -> Counter[str]:
+    source, limits, folder = config.source.photos, config.photos, release.store.photos(config.photos.size)
+
+    def fetch(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        wanted = (photo for batch in batches for photo in zip(*batch.to_pydict().values(), strict=True))
+        yield counts_batch(fetch_photos(wanted, source, limits, folder))
+
+    def tried() -> int:
+        return sum(int(path.stem.rpartition("-")[2]) for path in files.parquet_files(folder))
+
+    before = tried()
+    lacking.sparkSession.sparkContext.setJobDescription("Fetching photos")
+    with progress.step("Fetching photos", lambda: f"{tried() - before:,} tried") as step:
+        statuses = add_up(lacking.mapInArrow(fetch, COUNTS))  # type: ignore[arg-type]
+        step.detail = f"{statuses.total():,} tried"
+    return statuses
+
+
+if __name__ == "__main__":
+    from divshift.cli.main import main
+
+    main(["photos", *sys.argv[1:]])

@@ -1,0 +1,88 @@
+"""Runs the scan of a dump on the executors, or finds that it has been run."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from pyspark.sql import SparkSession
+from upath import UPath
+
+from divshift import files, progress
+from divshift.errors import InputError
+from divshift.jobs.inputs import Inputs
+from divshift.jobs.tasks import run_tasks
+from divshift.store import Store
+from divshift.udfs.cover import Cover
+from divshift.udfs.dump import TABLES, Piece
+from divshift.udfs.scan import ScanPlan, check_malformed, scan_piece, sift_file
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The rows that a scan kept, in `observations`, `photos`, `species` and `malformed` below its folder."""
+
+    folder: UPath
+    counts: Counter[str]
+
+    def of(self, table: str) -> Counter[str]:
+        keys = (key.split(".") for key in self.counts)
+        return Counter({reason: self.counts[f"{name}.{reason}"] for name, reason in keys if name == table})
+
+
+@contextmanager
+def scanned(spark: SparkSession, store: Store, inputs: Inputs, cover: Cover) -> Iterator[Scan]:
+    """The last scan stays in the store, so that a build that is killed or changed need not repeat it."""
+    earlier = list(store.scans.glob("*/counts.json"))
+    for marker in earlier:
+        if marker.parent.name.startswith(inputs.scan_key):
+            progress.say("Using the earlier scan of this dump")
+            yield Scan(marker.parent, Counter(files.read_json(marker)))
+            return
+    config, folder = inputs.config, store.scans / f"{inputs.scan_key}-{files.unique_name()}"
+    try:
+        scan = _scan(spark, ScanPlan(config.source, config.filters, cover, inputs.today, folder), inputs.pieces)
+        inputs.check_unchanged()
+        files.write_json(folder / "counts.json", scan.counts)
+        yield scan
+    except BaseException as error:
+        if isinstance(error, InputError) or not (folder / "counts.json").exists():
+            files.remove(folder)
+        raise
+    for marker in earlier:
+        files.remove(marker)
+        files.remove(marker.parent)
+
+
+def _scan(spark: SparkSession, plan: ScanPlan, pieces: list[Piece]) -> Scan:
+    def bytes_read() -> str:
+        plan.folder.fs.invalidate_cache()
+        done = sum(map(files.read_json, plan.folder.glob("progress/*.json")))
+        return f"{done / 1e9:.1f} of {sum(piece.end - piece.start for piece in pieces) / 1e9:.1f} GB"
+
+    spark.sparkContext.setJobDescription("Scanning the dump")
+    with progress.step("Scanning the dump", bytes_read) as step:
+        first = [piece for piece in pieces if piece.table != "photos"]
+        scan = Scan(plan.folder, run_tasks(spark, partial(scan_piece, plan, False), first))
+        _check(scan, plan, pieces)
+        if not scan.of("photos"):
+            second = [piece for piece in pieces if piece.table in ("photos", None)]
+            scan.counts.update(run_tasks(spark, partial(scan_piece, plan, True), second))
+            _check(scan, plan, pieces)
+        streamed = [path for table in ("observations", "photos", "far") for path in plan.raw_files(table)]
+        scan.counts.update(run_tasks(spark, partial(sift_file, plan), streamed))
+        step.detail = f"{scan.of('observations')['rows']:,} observations, {scan.of('photos')['rows']:,} photos"
+    for path in plan.raw_files("malformed"):
+        files.write_bytes(plan.folder / "malformed" / f"{path.parent.name}-{path.name}", path.read_bytes())
+    files.remove(plan.folder / "raw")
+    files.remove(plan.folder / "progress")
+    return scan
+
+
+def _check(scan: Scan, plan: ScanPlan, pieces: list[Piece]) -> None:
+    for table in TABLES:
+        if scan.of(table)["malformed"]:
+            where = next(str(piece.path) for piece in pieces if piece.table in (table, None))
+            examples = next(filter(len, map(files.read_parquet, plan.raw_files(f"malformed/{table}"))))
+            check_malformed(where, scan.of(table), plan.source.max_malformed, examples)

@@ -1,0 +1,128 @@
+"""The stages of a build. Each is one Spark action: it reads Parquet, transforms it and writes Parquet."""
+
+from collections import Counter
+from urllib.parse import unquote
+
+import polars as pl
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+from upath import UPath
+
+from divshift import files, progress
+from divshift.config import Config
+from divshift.errors import InputError, Problems
+from divshift.jobs import observations as transforms
+from divshift.jobs import parquet
+from divshift.jobs.manifest import Facts
+from divshift.jobs.partitions import assign_partitions
+from divshift.jobs.polygon_join import join_polygons
+from divshift.jobs.scan import Scan
+from divshift.jobs.tasks import spark_step
+from divshift.schemas import FUNNEL, PARTITIONS
+from divshift.store import Release
+from divshift.udfs.cleaning import REASONS
+from divshift.udfs.dump import TABLES
+from divshift.udfs.layers import Layers
+
+WORK = "work"
+
+
+def locate(
+    spark: SparkSession, scan: Scan, pieces: pl.DataFrame, layers: Layers, draft: UPath, funnel: Counter[str]
+) -> int:
+    """Join the polygons, and keep the distinct observations in kept regions. Returns their number."""
+    with spark_step(spark, "Joining polygons"):
+        files.write_parquet(draft / WORK / "pieces" / "pieces.parquet", pieces, compression="uncompressed")
+        points = transforms.mark_duplicates(parquet.read(spark, scan.folder / "observations"))
+        joined = join_polygons(points, parquet.read(spark, draft / WORK / "pieces"), layers.polygons)
+        inside = F.coalesce(F.col("region").isin(layers.kept_codes), F.lit(False))
+        keep, counted = inside & (F.col("_copy") == 1), parquet.Counted()
+        joined = counted.watch(joined, outside_regions=F.count_if(~inside), duplicate=F.count_if(inside & ~keep))
+        parquet.write(joined.where(keep).drop("_copy"), draft / WORK / "located")
+    funnel.update(counted.counts)
+    return funnel["scanned"] - sum(counted.counts.values())
+
+
+def write_species(spark: SparkSession, scan: Scan, config: Config, draft: UPath) -> None:
+    with spark_step(spark, "Counting species"):
+        located, names = (parquet.read(spark, draft / WORK / "located"), parquet.read(spark, scan.folder / "species"))
+        parquet.write(transforms.common_species(located, names, config.filters), draft / "species")
+
+
+def write_observations(
+    spark: SparkSession, config: Config, layers: Layers, draft: UPath, funnel: Counter[str]
+) -> dict[str, int]:
+    """Returns each layer's number of nulls."""
+    with spark_step(spark, "Sampling rasters"):
+        counted = parquet.Counted()
+        rows = (
+            parquet.read(spark, draft / WORK / "located")
+            .transform(transforms.drop_rare_species, parquet.read(spark, draft / "species"))
+            .transform(transforms.count_by_observer)
+            .transform(transforms.add_layers, layers)
+            .transform(transforms.finish_observations, config, layers)
+            .transform(counted.watch, _all=F.count("*"), **{name: F.count(name) for name in layers.types})
+        )
+        # Without the empty CRS, Sedona records an unknown one instead of GeoParquet's default, WGS84.
+        parquet.write(rows, draft / "observations", "region", format="geoparquet", **{"geoparquet.crs": ""})
+    funnel["kept"] = counted.counts["_all"]
+    return {name: funnel["kept"] - counted.counts[name] for name in layers.types}
+
+
+def check_layers_have_values(layers: Layers, nulls: dict[str, int], kept: int) -> None:
+    problems = Problems()
+    for name, path in layers.paths.items():
+        with problems:
+            if nulls[name] == kept:
+                raise InputError(
+                    f"{path}: the layer {name} has a value at none of the {kept:,} kept points. "
+                    "Check its path, crs and nodata, or leave it out."
+                )
+    problems.raise_any()
+
+
+def write_photos(spark: SparkSession, scan: Scan, config: Config, draft: UPath) -> dict[str, int]:
+    """Returns what became of every row of the dump's photos."""
+    with spark_step(spark, "Matching photos"):
+        observations = parquet.read(spark, draft / "observations", "region")
+        rows = transforms.rank_photo_rows(parquet.read(spark, scan.folder / "photos"), observations, config.filters)
+        first, licensed, counted = F.col("_copy") == 1, F.col("_licensed"), parquet.Counted()
+        rows = counted.watch(
+            rows, repeated=F.count_if(~first), license=F.count_if(first & ~licensed), kept=F.count_if(first & licensed)
+        )
+        parquet.write(rows.where(first & licensed).drop("_copy", "_licensed"), draft / "photos")
+    read = scan.of("photos")
+    others = read["rows"] - read["malformed"] - sum(counted.counts.values())
+    return {"malformed": read["malformed"], "observation_not_kept": others, **counted.counts}
+
+
+def write_accounts(
+    scan: Scan, draft: UPath, funnel: Counter[str], photo_funnel: dict[str, int], nulls: dict[str, int]
+) -> Facts:
+    """Write the tables that say where every dropped row went."""
+    steps = [(step, reason, funnel[reason]) for step, reason in enumerate([*REASONS, "kept"], start=1)]
+    assert sum(count for _, _, count in steps) == funnel["rows"], "the funnel must add up to the input"
+    files.write_parquet(draft / "funnel" / "funnel.parquet", pl.DataFrame(steps, FUNNEL, orient="row"))
+    files.copy_table(scan.folder / "malformed", draft / "malformed")
+    files.remove(draft / WORK)
+    return Facts({table: scan.of(table)["rows"] for table in TABLES}, photo_funnel, nulls)
+
+
+def copy_observations(earlier: Release, draft: UPath) -> Facts:
+    with progress.step(f"Copying the observations of release {earlier.name}"):
+        for table in ("observations", "photos", "species", "funnel", "malformed"):
+            files.copy_table(earlier.folder / table, draft / table)
+    return Facts.of(earlier)
+
+
+def write_partitions(spark: SparkSession, config: Config, draft: UPath) -> dict[str, int]:
+    """Returns each partition's number of photos."""
+    folder = draft / "partitions"
+    with spark_step(spark, "Assigning partitions"):
+        observations = parquet.read(spark, draft / "observations", "region")
+        observations = observations.withColumn("geometry", F.expr("ST_Point(longitude, latitude)"))
+        parquet.write(assign_partitions(observations, parquet.read(spark, draft / "photos"), config), folder, "name")
+    sizes = {unquote(path.name.removeprefix("name=")): files.count_rows(path) for path in folder.glob("name=*")}
+    if not sizes:
+        files.write_parquet(folder / "name=none" / "schema.parquet", pl.DataFrame(schema=PARTITIONS))
+    return {name: 0 for name in config.partition_names() if "*" not in name} | dict(sorted(sizes.items()))

@@ -1,0 +1,50 @@
+"""Runs plain functions on the executors, and shows how far Spark has come."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from divshift import progress
+
+Item = TypeVar("Item")
+
+COUNTS = "name string, count long"
+
+
+def counts_batch(counts: Counter[str]) -> pa.RecordBatch:
+    columns = [pa.array(list(counts), pa.string()), pa.array(list(counts.values()), pa.int64())]
+    return pa.RecordBatch.from_arrays(columns, ["name", "count"])
+
+
+def add_up(counts: DataFrame) -> Counter[str]:
+    total = Counter[str]()
+    for name, count in counts.collect():
+        total[name] += count
+    return total
+
+
+def run_tasks(spark: SparkSession, work: Callable[[Item], Counter[str]], items: Sequence[Item]) -> Counter[str]:
+    """One task an item. Only its counts come back to the driver."""
+
+    def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            for index in batch["id"].to_pylist():
+                yield counts_batch(work(items[index]))
+
+    return add_up(spark.range(len(items), numPartitions=len(items)).mapInArrow(task, COUNTS))  # type: ignore[arg-type]
+
+
+def spark_step(spark: SparkSession, title: str) -> AbstractContextManager[progress.Step]:
+    """A step whose progress is that of Spark's running stages. Its title also names their jobs."""
+    tracker = spark.sparkContext.statusTracker()
+    spark.sparkContext.setJobDescription(title)
+
+    def tasks_done() -> str:
+        stages = filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()))
+        return ", ".join(f"{stage.numCompletedTasks} of {stage.numTasks} tasks" for stage in stages)
+
+    return progress.step(title, tasks_done)

@@ -1,0 +1,1 @@
+"""Functions that run on Spark's executors, and can be tested without Spark."""

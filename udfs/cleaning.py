@@ -1,0 +1,67 @@
+"""The rules that keep or drop an observation on its own, in the order in which they are counted."""
+
+from collections import Counter
+from datetime import date
+
+import polars as pl
+
+from divshift.config import Filters
+
+# Each reason for dropping an observation, with the config key that decides it.
+REASONS = {
+    "malformed": "source.max_malformed",
+    "grade": "filters.grades",
+    "no_coordinates": None,
+    "no_accuracy": "filters.keep_blank_accuracy",
+    "inaccurate": "filters.max_accuracy_m",
+    "no_date": None,
+    "too_early": "filters.years",
+    "too_recent": "filters.years",
+    "unknown_taxon": None,
+    "other_taxon": "filters.taxon",
+    "outside_regions": "regions.keep",
+    "duplicate": None,
+    "rare_species": "filters.min_observations and filters.min_years",
+}
+
+
+def last_day(filters: Filters, today: date) -> date:
+    """Years that stay open end today, since some observers' clocks are wrong."""
+    return date(filters.years[1], 12, 31) if len(filters.years) == 2 else today
+
+
+def row_rules(filters: Filters, today: date) -> dict[str, pl.Expr]:
+    """What fails each of the rules that need no other table."""
+    accuracy, day = pl.col("positional_accuracy"), pl.col("observed_on")
+    return {
+        "grade": ~pl.col("quality_grade").is_in(filters.grades).fill_null(False),
+        "no_coordinates": pl.col("latitude").is_null() | pl.col("longitude").is_null(),
+        "no_accuracy": accuracy.is_null() & (not filters.keep_blank_accuracy),
+        "inaccurate": accuracy >= filters.max_accuracy_m,
+        "no_date": day.is_null(),
+        "too_early": day < date(filters.years[0], 1, 1),
+        "too_recent": day > last_day(filters, today),
+    }
+
+
+TAXON_RULES = {"unknown_taxon": pl.col("in_clade").is_null(), "other_taxon": ~pl.col("in_clade")}
+
+
+def apply_rules(rows: pl.DataFrame, rules: dict[str, pl.Expr]) -> tuple[pl.DataFrame, Counter[str]]:
+    """The rows that fail no rule, and how many of the others failed each one first."""
+    passing, dropped = pl.repeat(True, len(rows), eager=True), Counter[str]()
+    for fails in rows.select(**rules):
+        first_failure = passing & fails.fill_null(False)
+        dropped[fails.name] = int(first_failure.sum())
+        passing ^= first_failure
+    return rows.filter(passing), dropped
+
+
+def tidy(observations: pl.DataFrame) -> pl.DataFrame:
+    """One spelling for each value. Done after the filters, since few rows are left by then."""
+    longitude = pl.col("longitude")
+    return observations.with_columns(
+        pl.col("observation_uuid").str.to_lowercase(),
+        pl.col("quality_grade").cast(pl.String),
+        pl.when(longitude.abs() > 180).then(longitude - 360 * longitude.sign()).otherwise(longitude),
+    )

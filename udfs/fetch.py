@@ -1,0 +1,176 @@
+"""Fetches photos over HTTP or from a folder, and writes what came of each one."""
+
+import asyncio
+import re
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import aiohttp
+import polars as pl
+from upath import UPath
+
+import divshift
+from divshift import files, images
+from divshift.config import Photos
+from divshift.errors import first_line
+from divshift.photo_status import Status
+from divshift.schemas import FETCHED
+
+FILE_BYTES = 64 << 20
+# A kill loses at most this much work.
+SECONDS_PER_FILE = 60
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 120
+# After this many failures in a row the fault is the source's, and the rest are left untried.
+HOPELESS = 500
+SAFE_PATH = re.compile(r"(\w[\w -]*/)*\w+\.\w+")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    detail: str | None = None
+    image: bytes | None = None
+    retry_after_s: float = 0
+
+
+Getter = Callable[[str], Awaitable[Outcome]]
+
+
+def fetch_photos(wanted: Iterator[tuple[int, str]], source: str, limits: Photos, folder: UPath) -> Counter[str]:
+    """Fetch each (photo id, path below the source). Returns how many ended with each status."""
+    return asyncio.run(_fetch_all(wanted, source, limits, _Writer(folder, source, limits.size)))
+
+
+def check_image(data: bytes, limits: Photos) -> Outcome:
+    try:
+        width, height = images.open_image(data).size
+        if width * height > limits.max_megapixels * 1e6:
+            return Outcome(Status.TOO_LARGE, f"{width} x {height} pixels")
+        images.decode(data, at_least=1)
+    except images.Image.DecompressionBombError as error:
+        return Outcome(Status.TOO_LARGE, first_line(error))
+    except (OSError, ValueError, SyntaxError) as error:
+        return Outcome(Status.NOT_IMAGE, re.sub(r" <.*>", "", first_line(error)))
+    return Outcome(Status.OK, image=data)
+
+
+class _Writer:
+    """Gathers outcomes into files. A photo and its status are one row, so neither is ever without the other."""
+
+    def __init__(self, folder: UPath, source: str, size: str) -> None:
+        self.folder, self.constants = folder, {"source": source, "size": size}
+        self.counts, self.failures_in_a_row = Counter[str](), 0
+        self._begin()
+
+    def _begin(self) -> None:
+        self.rows: list[dict[str, Any]] = []
+        self.bytes, self.began = 0, time.monotonic()
+
+    def add(self, photo_id: int, outcome: Outcome) -> None:
+        length = outcome.image and len(outcome.image)
+        self.rows.append(
+            {"photo_id": photo_id, "status": outcome.status.value, "detail": outcome.detail, "bytes": length}
+            | {"tried_at": datetime.now(UTC), "image": outcome.image}
+        )
+        self.counts[outcome.status.value] += 1
+        self.failures_in_a_row = 0 if outcome.image else self.failures_in_a_row + 1
+        self.bytes += length or 0
+        if self.bytes > FILE_BYTES or time.monotonic() - self.began > SECONDS_PER_FILE:
+            self.flush()
+
+    def flush(self) -> None:
+        if self.rows:
+            name = f"{files.unique_name()}-{len(self.rows)}.parquet"
+            constants = {key: pl.lit(value) for key, value in (self.constants | {"file": name}).items()}
+            rows = pl.DataFrame(self.rows, FETCHED).with_columns(**constants)
+            files.write_parquet(self.folder / name, rows, compression="uncompressed", statistics=False)
+        self._begin()
+
+
+async def _fetch_all(wanted: Iterator[tuple[int, str]], source: str, limits: Photos, writer: _Writer) -> Counter[str]:
+    async def worker(get: Getter) -> None:
+        for photo_id, path in wanted:
+            writer.add(photo_id, await _with_retries(get, path, limits))
+            if writer.failures_in_a_row >= HOPELESS:
+                return
+
+    getter = _http if source.startswith(("http://", "https://")) else _folder
+    try:
+        async with getter(source, limits) as get:
+            await asyncio.gather(*(worker(get) for _ in range(limits.connections)))
+    finally:
+        writer.flush()
+    return writer.counts
+
+
+async def _with_retries(get: Getter, path: str, limits: Photos) -> Outcome:
+    # The path is made from the dump's text, which must not lead anywhere else.
+    if not SAFE_PATH.fullmatch(path):
+        return Outcome(Status.NOT_FOUND, f"{path!r} is not a photo's path")
+    outcome = await get(path)
+    for retry in range(limits.attempts - 1):
+        if outcome.status is not Status.UNAVAILABLE or outcome.retry_after_s > LONGEST_PAUSE_S:
+            break
+        await asyncio.sleep(max(outcome.retry_after_s, min(FIRST_PAUSE_S * 2**retry, LONGEST_PAUSE_S)))
+        outcome = await get(path)
+    return outcome
+
+
+@asynccontextmanager
+async def _http(source: str, limits: Photos) -> AsyncIterator[Getter]:
+    async def get(path: str) -> Outcome:
+        try:
+            async with session.get(f"{source.rstrip('/')}/{path}", allow_redirects=False) as response:
+                if response.status != 200:
+                    await response.content.read(1 << 16)  # Leaves the connection fit for the next request.
+                    status = Status.NOT_FOUND if response.status in (403, 404, 410) else Status.UNAVAILABLE
+                    return Outcome(status, f"HTTP {response.status}", retry_after_s=_retry_after(response))
+                body = bytearray()
+                async for chunk in response.content.iter_any():
+                    body += chunk
+                    if len(body) > limits.max_megabytes * 1e6:
+                        return Outcome(Status.TOO_LARGE, f"over {limits.max_megabytes:g} MB")
+        except (aiohttp.ClientError, TimeoutError) as error:
+            return Outcome(Status.UNAVAILABLE, first_line(error))
+        return check_image(bytes(body), limits)
+
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(total=limits.timeout_s),
+        headers={"User-Agent": f"DivShift/{divshift.__version__}", "Accept-Encoding": "identity"},
+        auto_decompress=False,
+    ) as session:
+        yield get
+
+
+def _retry_after(response: aiohttp.ClientResponse) -> float:
+    """The header holds either seconds or a date."""
+    value = response.headers.get("Retry-After", "0")
+    try:
+        return int(value) if value.isdecimal() else parsedate_to_datetime(value).timestamp() - time.time()
+    except ValueError:
+        return 0
+
+
+@asynccontextmanager
+async def _folder(source: str, limits: Photos) -> AsyncIterator[Getter]:
+    root = files.locate(source)
+
+    def read(path: str) -> Outcome:
+        try:
+            data = root.fs.cat_file(f"{root.path}/{path}", 0, int(limits.max_megabytes * 1e6) + 1)
+        except FileNotFoundError:
+            return Outcome(Status.NOT_FOUND, "no such file")
+        except OSError as error:
+            return Outcome(Status.UNAVAILABLE, first_line(error))
+        if len(data) > limits.max_megabytes * 1e6:
+            return Outcome(Status.TOO_LARGE, f"over {limits.max_megabytes:g} MB")
+        return check_image(data, limits)
+
+    yield lambda path: asyncio.to_thread(read, path)

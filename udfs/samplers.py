@@ -1,0 +1,72 @@
+"""Draws the partitions that have a quota for each species. Every draw is a seeded hash, made by the caller."""
+
+from collections.abc import Mapping
+
+import polars as pl
+import pyarrow as pa
+
+from divshift.config import CapSampler, ImagenetSampler, Inat2021Sampler
+
+QuotaSampler = CapSampler | ImagenetSampler | Inat2021Sampler
+
+# Each row's place among those of its species, in the frame's order.
+PLACE = pl.int_range(pl.len()).over("species_id")
+BY_OBSERVATION = ["_observation_draw", "_photo_draw"]
+
+
+def draw_quotas(photos: pa.Table, samplers: Mapping[str, QuotaSampler]) -> pa.Table:
+    """Replace each sampler's column, a member's split, with the split that it is drawn for, or with null.
+
+    `photos` holds whole species.
+    """
+    keys = ["species_id", "observer_id", "observed_on", "_observer_draw", *BY_OBSERVATION]
+    rows = pl.DataFrame(photos.select([*keys, *samplers])).with_row_index("row").sort(BY_OBSERVATION)
+    for column, sampler in samplers.items():
+        members = rows.select("row", *keys, split=column).drop_nulls("split")
+        match sampler:
+            case CapSampler():
+                drawn = _cap(members, sampler)
+            case ImagenetSampler():
+                drawn = _imagenet(members, sampler)
+            case Inat2021Sampler():
+                drawn = _inat2021(members, sampler)
+        splits = pl.repeat(None, len(rows), dtype=pl.String, eager=True).scatter(drawn["row"], drawn["split"])
+        photos = photos.set_column(photos.schema.get_field_index(column), column, splits.to_arrow().cast(pa.string()))
+    return photos
+
+
+def _cap(photos: pl.DataFrame, sampler: CapSampler) -> pl.DataFrame:
+    train = photos.filter(split="train").sort("_photo_draw").filter(PLACE.lt(sampler.train))
+    return pl.concat([train, photos.filter(pl.col("split") != "train")])
+
+
+def _imagenet(photos: pl.DataFrame, sampler: ImagenetSampler) -> pl.DataFrame:
+    left = photos.filter(pl.col("_observation_draw").n_unique().over("species_id") >= sampler.min_observations)
+    drawn = []
+    for split, quota in (("test", sampler.test), ("validation", sampler.validation), ("train", sampler.train)):
+        drawn.append(left.filter(PLACE.lt(quota)).with_columns(split=pl.lit(split)))
+        # If a quota fills in the middle of an observation, its other photos go to no split.
+        left = left.join(drawn[-1], on="_observation_draw", how="anti", maintain_order="left")
+    return pl.concat(drawn)
+
+
+def _inat2021(photos: pl.DataFrame, sampler: Inat2021Sampler) -> pl.DataFrame:
+    pooled = pl.col("observed_on").is_between(*sampler.test_dates)
+    qualifies = (
+        (pooled.sum() >= sampler.test)
+        & (pl.col("observer_id").filter(pooled).drop_nulls().n_unique() >= sampler.min_test_observers)
+        & ((~pooled).sum() >= sampler.min_other)
+    )
+    one_each = photos.unique("_observation_draw", keep="first", maintain_order=True)
+    eligible = one_each.filter(qualifies.over("species_id"))
+    test = _observers_in_turn(eligible.filter(pooled), sampler.test).with_columns(split=pl.lit("test"))
+    others = _observers_in_turn(eligible.filter(~pooled), sampler.max_other).sort("_photo_draw")
+    others = others.with_columns(
+        split=pl.when(PLACE.lt(sampler.validation)).then(pl.lit("validation")).otherwise(pl.lit("train"))
+    )
+    return pl.concat([test, others.filter(PLACE.lt(sampler.validation + (sampler.train or sampler.max_other)))])
+
+
+def _observers_in_turn(observations: pl.DataFrame, quota: int) -> pl.DataFrame:
+    turn = pl.int_range(pl.len()).over("species_id", "observer_id")
+    return observations.sort(turn, "_observer_draw", "_observation_draw").filter(PLACE.lt(quota))
