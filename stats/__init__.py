@@ -1,0 +1,1 @@
+"""Metrics, intervals, JSD and verdicts. Needs neither Spark nor PyTorch."""

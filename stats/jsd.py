@@ -1,0 +1,53 @@
+"""The Jensen-Shannon distance between the species of two sets of photos."""
+
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike, NDArray
+from scipy.spatial.distance import jensenshannon
+
+PERMUTATIONS = 30
+
+Over = Literal["shared", "first", "all"]
+
+
+def jsd(first: ArrayLike, second: ArrayLike, over: Over = "shared") -> float | None:
+    """Of two counts per species: over those that both hold, that the first holds, or that either does.
+
+    None if one side has no photos of those species.
+    """
+    a, b = np.asarray(first, float), np.asarray(second, float)
+    held = {"shared": (a > 0) & (b > 0), "first": a > 0, "all": (a > 0) | (b > 0)}[over]
+    if not (a[held].any() and b[held].any()):
+        return None
+    with np.errstate(invalid="ignore"):  # Rounding can leave equal mixes a hair below zero, under a root.
+        return float(np.nan_to_num(jensenshannon(a[held], b[held], base=2)))
+
+
+def label_counts(first: pl.DataFrame, second: pl.DataFrame) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Photos per label on each side, lined up."""
+    both = (
+        first.group_by("label").len("a").join(second.group_by("label").len("b"), on="label", how="full", coalesce=True)
+    )
+    both = both.sort("label").fill_null(0)
+    return both["a"].to_numpy(), both["b"].to_numpy()
+
+
+def jsd_floor(first: pl.DataFrame, second: pl.DataFrame) -> float | None:
+    """The mean JSD when the same outings are dealt to the two sides at random: what no shift looks like."""
+    photos = pl.concat([first.select("outing", "label"), second.select("outing", "label")])
+    cells = photos.group_by("outing", "label").len().sort("outing", "label")
+    outings, labels = (cells[name].rank("dense").to_numpy().astype(np.intp) - 1 for name in ("outing", "label"))
+    counts = cells["len"].to_numpy().astype(float)
+    total, sizes = np.bincount(labels, counts), np.bincount(outings, counts)
+    random, distances = np.random.default_rng(0), []
+    for _ in range(PERMUTATIONS):
+        order = random.permutation(len(sizes))
+        dealt = np.zeros(len(sizes), bool)
+        dealt[order[: np.searchsorted(np.cumsum(sizes[order]), min(len(first), len(second))) + 1]] = True
+        chosen = np.flatnonzero(dealt[outings])
+        smaller = np.bincount(labels[chosen], counts[chosen], len(total))
+        distances.append(jsd(total - smaller, smaller))
+    found = [distance for distance in distances if distance is not None]
+    return float(np.mean(found)) if found else None

@@ -1,0 +1,179 @@
+"""Every metric of one model on two test sets, in both comparisons."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from divshift.config import Study
+from divshift.stats.bootstrap import Estimate, Floats, Tally
+
+METRICS = ("obs", "spec", "wgt", "luc", "eco", "frequent", "common", "rare")
+COMPARISONS = ("matched", "paper")
+LAYER_GROUPS = {"luc": "land_use", "eco": "ecoregion"}
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The two test sets, tallied over the same groups."""
+
+    values: pl.Series
+    home: Tally
+    away: Tally
+
+    @property
+    def shared(self) -> Floats:
+        return ((self.home.photos > 0) & (self.away.photos > 0)).astype(float)
+
+
+def rank_of_truth(photos: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFrame:
+    """Add `rank`: 1 if the label is the first of a photo's `classes`, and null if it is none of them."""
+    joined = photos.join(predictions.select("photo_id", "classes"), on="photo_id", how="left")
+    lengths = joined["classes"].list.len().fill_null(0).to_numpy().astype(np.intp)
+    listed = joined["classes"].filter(lengths > 0).explode().to_numpy() if lengths.any() else np.empty(0)
+    # Backwards, so that a class listed twice keeps its first place.
+    found = np.flatnonzero(listed == np.repeat(joined["label"].to_numpy(), lengths))[::-1]
+    ends, ranks = np.cumsum(lengths), np.zeros(len(joined), np.int32)
+    rows = np.searchsorted(ends, found, side="right")
+    ranks[rows] = found - (ends - lengths)[rows] + 1
+    return joined.drop("classes").with_columns(rank=pl.Series(ranks).replace(0, None))
+
+
+class Scores:
+    """`home` is the test set of the partition that was trained on, and `away` is the shifted one.
+
+    Both have `label`, `outing`, `land_use`, `ecoregion` and `rank`, and only labels that were trained on.
+    """
+
+    def __init__(self, home: pl.DataFrame, away: pl.DataFrame, trained: pl.DataFrame, study: Study) -> None:
+        self.study, self.top = study, sorted({1, *study.top})
+        self.groupings = {name: self._group(home, away, name) for name in ("label", *LAYER_GROUPS.values())}
+        species = self.groupings["label"]
+        counts = trained.group_by("label").len()
+        self.trained = species.values.replace_strict(counts["label"], counts["len"]).to_numpy().astype(float)
+        shared = pl.col("label").is_in(species.values.filter(species.shared > 0).implode())
+        self.whole = {}
+        for comparison, kept in (("paper", pl.lit(True)), ("matched", shared)):
+            whole = pl.when(kept).then(0).alias("whole")
+            self.whole[comparison] = self._group(home.with_columns(whole), away.with_columns(whole), "whole")
+
+    def rows(self) -> Iterator[Row]:
+        """A row for each metric, K and comparison. One that has no photos to go on has no figures."""
+        for metric in METRICS:
+            for comparison in COMPARISONS:
+                yield from self._rows(metric, comparison)
+
+    def by_group(self, kind: str) -> pl.DataFrame:
+        """Each group's top-1 accuracy and size on both sides."""
+        grouping = self.groupings[kind]
+        columns = {"value": grouping.values.cast(pl.String)}
+        for tally, size, accuracy in (
+            (grouping.home, "in_domain_photos", "in_domain"),
+            (grouping.away, "photos", "shifted"),
+        ):
+            columns[size] = pl.Series(tally.photos).cast(pl.Int64)
+            columns[accuracy] = pl.Series(np.where(tally.photos > 0, tally.accuracy[:, 0], np.nan), nan_to_null=True)
+        return pl.DataFrame(columns)
+
+    def _group(self, home: pl.DataFrame, away: pl.DataFrame, column: str) -> Grouping:
+        values = pl.concat([home[column], away[column]]).drop_nulls().unique().sort()
+        codes = values.to_frame().with_row_index("group")
+        sides = (side.select(column, "outing", "rank").join(codes, on=column) for side in (home, away))
+        return Grouping(values, *(Tally(side, len(values), self.top) for side in sides))
+
+    def _weights(self, metric: str, comparison: str) -> tuple[Grouping, Floats, Floats]:
+        """The groups that a metric averages over, and their weights on each side."""
+        grouping = self.whole[comparison] if metric == "obs" else self.groupings[LAYER_GROUPS.get(metric, "label")]
+        if (metric, comparison) == ("wgt", "paper"):
+            return grouping, 1 / np.maximum(grouping.home.photos, 1), 1 / np.maximum(grouping.away.photos, 1)
+        rare, frequent = self.trained < self.study.rare_under, self.trained > self.study.frequent_over
+        by_species = {"wgt": 1 / self.trained, "rare": rare, "frequent": frequent, "common": ~rare & ~frequent}
+        weights = by_species.get(metric, 1) * (
+            grouping.shared if comparison == "matched" else np.ones(len(grouping.values))
+        )
+        return grouping, weights, weights
+
+    def _rows(self, metric: str, comparison: str) -> Iterator[Row]:
+        grouping, home_weights, away_weights = self._weights(metric, comparison)
+        home, away = grouping.home.estimate(home_weights), grouping.away.estimate(away_weights)
+        figures: dict[str, Floats] = {}
+        for name, estimate in (("in_domain", home), ("shifted", away)):
+            figures |= _with_interval(name, estimate, 0)
+        if home and away:
+            diff = (
+                grouping.away.estimate(away_weights, grouping.home),
+                grouping.home.estimate(home_weights, grouping.away),
+            )
+            assert diff[0] and diff[1]
+            figures |= _with_interval("diff", diff[0] - diff[1], -1)
+            if (metric, comparison) == ("obs", "matched"):
+                figures |= self._split_diff() | self._allow_for_matching(figures)
+        for index, k in enumerate(self.top):
+            row = {name: float(values[index]) for name, values in figures.items()}
+            worst = _worst(grouping, away_weights, index) if away and metric != "obs" else {}
+            yield {"metric": f"top{k}_{metric}", "comparison": comparison, **row, **worst}
+
+    def _split_diff(self) -> dict[str, Floats]:
+        """What the home accuracies would give under the away mix of species, and the rest."""
+        species = self.groupings["label"]
+        home_mix, away_mix = (_shares(side.photos * species.shared) for side in (species.home, species.away))
+        return {
+            "mix": (away_mix - home_mix) @ species.home.accuracy,
+            "appearance": away_mix @ (species.away.accuracy - species.home.accuracy),
+        }
+
+    def _allow_for_matching(self, figures: dict[str, Floats]) -> dict[str, Floats]:
+        """Move the interval of the matched Obs diff by the bias that matching gives it.
+
+        A small test set holds each of its rare species once, which is more than their share, and they are the
+        hard ones. Leaving out the species that a side saw on one outing only measures that (Good-Turing).
+        """
+        species, shifts = self.groupings["label"], []
+        for side in (species.home, species.away):
+            repeated = species.shared.copy()
+            repeated[side.group[side.alone]] = 0
+            if not repeated.any():
+                return {}
+            shifts.append((_shares(side.photos * repeated) - _shares(side.photos * species.shared)) @ side.accuracy)
+        shift = shifts[1] - shifts[0]
+        return {
+            "diff_low": np.clip(figures["diff_low"] + shift, -1, figures["diff"]),
+            "diff_high": np.clip(figures["diff_high"] + shift, figures["diff"], 1),
+        }
+
+
+def verdict(diff: float, distance: float) -> str:
+    """The sign of the change in accuracy, and whether it is larger than the change in species."""
+    if diff == 0:
+        return "none"
+    return f"{'strong' if abs(diff) > distance else 'weak'} {'positive' if diff > 0 else 'negative'}"
+
+
+def _shares(amounts: Floats) -> Floats:
+    return amounts / amounts.sum()
+
+
+def _with_interval(name: str, estimate: Estimate | None, least: float) -> dict[str, Floats]:
+    if estimate is None:
+        return {}
+    low, high = np.clip(estimate.interval(), least, 1)
+    # Rounded, so that equal accuracies summed in another order differ by nothing.
+    return {
+        key: values.round(12) for key, values in ((name, estimate.value), (f"{name}_low", low), (f"{name}_high", high))
+    }
+
+
+def _worst(grouping: Grouping, weights: Floats, index: int) -> Row:
+    """The least accurate group on the shifted side, and of those that tie, the largest."""
+    away = grouping.away
+    counted = np.flatnonzero((weights > 0) & (away.photos > 0))
+    worst = int(counted[np.lexsort((-away.photos[counted], away.accuracy[counted, index]))[0]])
+    return {
+        "worst_group": str(grouping.values[worst]),
+        "worst_accuracy": float(away.accuracy[worst, index]),
+        "worst_photos": int(away.photos[worst]),
+    }

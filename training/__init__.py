@@ -1,0 +1,1 @@
+"""Streaming, training and the study. Starts no JVM."""

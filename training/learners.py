@@ -1,0 +1,68 @@
+"""The two ways to learn: the whole network from photos, or a linear head from their embeddings."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+import torch
+from torch import nn
+
+from divshift.config import Training
+from divshift.training.batches import Batch, batches
+from divshift.training.embeddings import Embeddings
+from divshift.training.machine import Machine
+from divshift.training.models import create_model, preparation_for
+from divshift.training.run import Run
+from divshift.training.stream import PhotoStream, share_of
+
+# A head's batch grows with its data, so that an epoch has about this many steps.
+HEAD_STEPS, HEAD_BATCH_RANGE = 32, (16, 4096)
+
+
+class FineTuner:
+    def __init__(self, run: Run, training: Training, stream: PhotoStream, machine: Machine) -> None:
+        self.training, self.stream, self.machine, self.batch_size = (training, stream, machine, training.batch_size)
+        torch.manual_seed(run.task.seed)
+        self.model = machine.place(create_model(training, len(run.classes), training.pretrained and not run.history))
+        self.preparation = preparation_for(self.model, training)
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.model.parameters(), self.training.learning_rate, fused=True)
+
+    def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
+        if not reused:
+            return self.stream.locate(photos)
+        if self.machine.leads:
+            self.stream.locate_densely(photos)
+        self.machine.wait()
+        return self.stream.locate_densely(photos)
+
+    def batches(self, prepared: pl.DataFrame, size: int, seed: int | None) -> Iterator[Batch]:
+        return batches(self.stream.read(prepared, seed, self.machine.part), size, self.preparation, self.machine.device)
+
+
+class Probe:
+    def __init__(self, run: Run, training: Training, embeddings: Embeddings, machine: Machine) -> None:
+        self.training, self.embeddings, self.machine = training, embeddings, machine
+        self.batch_size = int(np.clip(len(run.train) // HEAD_STEPS, *HEAD_BATCH_RANGE))
+        width = embeddings.width(run.train)
+        head = nn.Linear(width, len(run.classes))
+        for parameter in head.parameters():
+            nn.init.zeros_(parameter)
+        # Standardised features suit one learning rate, whatever model they come from.
+        self.model: nn.Module = machine.place(nn.Sequential(nn.BatchNorm1d(width, affine=False), head))
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.model.parameters(), self.training.head_learning_rate, fused=True)
+
+    def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
+        return self.embeddings.attach(photos)
+
+    def batches(self, prepared: pl.DataFrame, size: int, seed: int | None) -> Iterator[Batch]:
+        rows = prepared.select("photo_id", "row")
+        if seed is not None:
+            rows = rows[np.random.default_rng(seed).permutation(len(rows))]
+        ids, places = share_of(rows, self.machine.part).to_numpy().T
+        for start in range(0, len(ids), size):
+            features = torch.from_numpy(self.embeddings.vectors[places[start : start + size]])
+            yield Batch(ids[start : start + size].tolist(), self.machine.send(features).float())

@@ -1,0 +1,126 @@
+"""The training and prediction loops, for a whole network or for a head on frozen features."""
+
+import math
+import time
+from collections.abc import Iterator
+from itertools import islice
+from typing import Protocol
+
+import numpy as np
+import polars as pl
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from divshift import progress
+from divshift.config import TOP_CLASSES
+from divshift.errors import InputError
+from divshift.training.batches import Batch
+from divshift.training.machine import Machine
+from divshift.training.run import Run
+
+
+class Learner(Protocol):
+    """A model, and the way that photos reach it."""
+
+    model: nn.Module
+    batch_size: int
+
+    def optimiser(self) -> torch.optim.Optimizer: ...
+
+    def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
+        """Add whatever `batches` needs to find each photo. `reused` means that many epochs will read them."""
+
+    def batches(self, prepared: pl.DataFrame, size: int, seed: int | None) -> Iterator[Batch]:
+        """This rank's share of the rows, shuffled if there is a seed."""
+
+
+def fit(run: Run, learner: Learner, machine: Machine) -> None:
+    """Train the epochs that a run lacks."""
+    if run.history:
+        run.load(learner.model, len(run.history))
+    train, validation = (learner.prepare(photos, reused=True) for photos in (run.train, run.validation))
+    model = learner.model
+    trainable = machine.for_training(model)
+    with progress.step(f"Training on {run.task.title}", minor=True) as step:
+        for epoch in range(len(run.history) + 1, run.epochs + 1):
+            began, seed = time.monotonic(), run.task.seed * 100_003 + epoch
+            torch.manual_seed(seed * machine.ranks + machine.rank)
+            rows = _balanced(train, seed) if run.task.balanced else train
+            # A new optimiser each epoch, so that the weights are all there is to resume from.
+            optimiser = learner.optimiser()
+            model.train()
+            total, done = torch.zeros((), device=machine.device), 0
+            for done, (inputs, targets) in enumerate(_steps(learner, rows, seed, machine), start=1):
+                with machine.autocast():
+                    loss = cross_entropy(trainable(inputs), targets)
+                optimiser.zero_grad()
+                loss.backward()
+                optimiser.step()
+                total += loss.detach()  # Reading the loss here would make the host wait for the GPU.
+                seen = done * len(targets) * machine.ranks
+                step.detail = f"epoch {epoch} of {run.epochs}, {seen:,} of {len(rows):,} photos"
+            mean_loss = float(np.mean(machine.gather(total.item() / done)))
+            if not math.isfinite(mean_loss):
+                raise InputError(f"Training on {run.task.title} diverged in epoch {epoch}. Lower the learning rate.")
+            machine.agree_on_buffers(model)
+            accuracy = _top1(predict(run, learner, validation, machine), validation)
+            seconds = time.monotonic() - began
+            run.history.append({"epoch": epoch, "loss": mean_loss, "validation_top1": accuracy, "seconds": seconds})
+            if machine.leads:
+                run.save(model.state_dict())
+            machine.wait()
+        step.detail = f"{len(train):,} photos, kept epoch {run.best_epoch} of {run.epochs}"
+
+
+def predict(run: Run, learner: Learner, prepared: pl.DataFrame, machine: Machine) -> pl.DataFrame:
+    """Each photo's top `classes` and their `scores`. Every photo is scored once, and every rank gets them all."""
+    learner.model.eval()
+    top = min(TOP_CLASSES, len(run.classes))
+    ids = list[int]()
+    scores, indexes = (
+        [torch.empty(0, top, device=machine.device)],
+        [torch.empty(0, top, dtype=torch.long, device=machine.device)],
+    )
+    with torch.inference_mode(), machine.autocast():
+        for batch in learner.batches(prepared, learner.batch_size, None):
+            best = learner.model(batch.inputs).float().softmax(dim=1).topk(top)
+            ids += batch.photo_ids
+            scores.append(best.values)
+            indexes.append(best.indices)
+    classes = run.classes.to_numpy()[torch.cat(indexes).cpu().numpy()]
+    parts = machine.gather((np.array(ids, np.int64), classes, torch.cat(scores).cpu().numpy()))
+    columns = (np.concatenate(column) for column in zip(*parts, strict=True))
+    frame = pl.DataFrame(
+        [pl.Series(name, column) for name, column in zip(("photo_id", "classes", "scores"), columns, strict=True)]
+    )
+    return frame.with_columns(pl.col("classes", "scores").arr.to_list())
+
+
+def _steps(
+    learner: Learner, rows: pl.DataFrame, seed: int, machine: Machine
+) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """Full batches only, and as many on every rank. The few photos left over differ from epoch to epoch."""
+    each = len(rows) // machine.ranks
+    size = min(max(learner.batch_size // machine.ranks, 2), each)
+    ids, targets = rows["photo_id"].to_numpy(), rows["target"].to_numpy().astype(np.int64)
+    for batch in islice(learner.batches(rows, size, seed), each // size):
+        yield batch.inputs, machine.send(torch.from_numpy(targets[np.searchsorted(ids, batch.photo_ids)]))
+
+
+def _balanced(train: pl.DataFrame, seed: int) -> pl.DataFrame:
+    """An epoch of the usual length in which every class is equally likely. It stays in id order."""
+    targets = train["target"].to_numpy()
+    counts = np.bincount(targets)
+    repeats = len(train) / len(counts) / counts[targets]
+    return train[
+        np.repeat(np.arange(len(train)), (repeats + np.random.default_rng(seed).random(len(train))).astype(int))
+    ]
+
+
+def _top1(predictions: pl.DataFrame, photos: pl.DataFrame) -> float | None:
+    return (
+        photos.join(predictions, on="photo_id")
+        .select((pl.col("classes").list.first() == pl.col("label")).mean())
+        .item()
+    )

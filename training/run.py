@@ -1,0 +1,67 @@
+"""A run's name, its record and its checkpoints."""
+
+from typing import Any
+
+import polars as pl
+import safetensors.torch
+from torch import Tensor, nn
+from upath import UPath
+
+from divshift import files
+from divshift.config import Config
+from divshift.partitions import TRAIN, VALIDATION
+from divshift.schemas import EPOCHS
+from divshift.stats.study import Task
+from divshift.store import Store
+from divshift.training.stream import content_digest
+
+
+class Run:
+    """Named by its photos, recipe and seed, so that asking for the same again finds it."""
+
+    def __init__(self, store: Store, config: Config, task: Task) -> None:
+        self.store, self.task, training = store, task, config.training
+        self.epochs = training.head_epochs if training.frozen else training.epochs
+        self.classes = task.photos.filter(TRAIN)["label"].unique().sort()
+        targets = self.classes.to_frame().with_row_index("target")
+        known = task.photos.select("photo_id", "label", "split").join(targets, on="label", maintain_order="left")
+        self.train, self.validation = known.filter(TRAIN), known.filter(VALIDATION)
+        photos = content_digest(known.with_columns(TRAIN), ["photo_id", "label", "split"])
+        self.identity: dict[str, Any] = {"photos": photos, "size": config.photos.size, "recipe": training.recipe}
+        self.identity |= {"seed": task.seed, "class_balanced": task.balanced}
+        self.name = files.digest(self.identity)
+        self.folder = store.run(self.name)
+        record = self.folder / "run.json"
+        self.history: list[dict[str, Any]] = files.read_json(record)["epochs"] if record.exists() else []
+
+    @property
+    def finished(self) -> bool:
+        return len(self.history) == self.epochs
+
+    @property
+    def best_epoch(self) -> int:
+        """The best on validation, and the later of equals. With no validation photos, that is the last."""
+        return max(self.history, key=lambda row: (row["validation_top1"] or 0, row["epoch"]))["epoch"]
+
+    def load(self, model: nn.Module, epoch: int) -> None:
+        model.load_state_dict(safetensors.torch.load(self._checkpoint(epoch).read_bytes()))
+
+    def save(self, weights: dict[str, Tensor]) -> None:
+        """Store the epoch just added to `history`. The record is written last, so a kill loses one epoch."""
+        epoch = len(self.history)
+        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()}
+        files.write_bytes(self._checkpoint(epoch), safetensors.torch.save(tensors))
+        curve = pl.DataFrame(self.history, EPOCHS).with_columns(
+            run=pl.lit(self.name), partition=pl.lit(self.task.title), kept=pl.col("epoch") == self.best_epoch
+        )
+        files.write_parquet(self.store.root / "epochs" / f"{self.name}.parquet", curve)
+        record = {"run": self.name, "partition": self.task.title, **self.identity, "epochs": self.history}
+        record |= {"chosen_by": "validation top1_obs" if len(self.validation) else "last epoch"}
+        record |= {"checkpoint": self._checkpoint(self.best_epoch).name, "classes": self.classes.to_list()}
+        files.write_json(self.folder / "run.json", record)
+        needed = {self._checkpoint(self.best_epoch), self._checkpoint(self.best_epoch if self.finished else epoch)}
+        for path in set(self.folder.glob("epoch-*.safetensors")) - needed:
+            files.remove(path)
+
+    def _checkpoint(self, epoch: int) -> UPath:
+        return self.folder / f"epoch-{epoch:03}.safetensors"
