@@ -1,0 +1,86 @@
+"""The commands that make and query a store's data."""
+
+import shutil
+import sys
+import tempfile
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import divshift
+from divshift.cli.options import Overrides, ReleaseOption, StoreOption
+from divshift.errors import InputError
+
+SHOWN_ROWS = 100
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+    PARQUET = "parquet"
+
+
+def build(
+    config: Annotated[str, Argument(help="A TOML file.", metavar="CONFIG")],
+    store: StoreOption,
+    overrides: Overrides = None,
+) -> None:
+    """Turn a dump into a release."""
+    from divshift.cli.summaries import show_release
+    from divshift.config_file import load_config
+    from divshift.store import Store
+
+    settings = load_config(config, overrides or ())
+    from divshift.jobs.build import build
+
+    show_release(build(settings, Store(store)))
+
+
+def photos(
+    store: StoreOption,
+    retry: Annotated[bool, Option("--retry", help="Also ask again for photos that failed for good.")] = False,
+    release: ReleaseOption = None,
+    overrides: Overrides = None,
+) -> None:
+    """Fetch the photos that the current release lacks, and pack them for training."""
+    benchmark = divshift.open(store, release)
+    config = benchmark.release.config(overrides or ())
+    from divshift.cli.summaries import show_photos
+    from divshift.jobs.photos import photos
+
+    photos(benchmark.release, config, retry)
+    if not show_photos(benchmark, config):
+        raise Exit(1)
+
+
+def sql(
+    query: Annotated[str, Argument(help="DuckDB SQL. Try SHOW TABLES.", metavar="QUERY")],
+    store: StoreOption,
+    kind: Annotated[Format, Option("--format")] = Format.TABLE,
+    output: Annotated[Path | None, Option(help="Write to this file instead of stdout.")] = None,
+    release: ReleaseOption = None,
+) -> None:
+    """Query the store's tables."""
+    from divshift.export import export
+    from divshift.sql import connect, query_errors
+
+    if kind is Format.PARQUET and output is None and sys.stdout.isatty():
+        raise InputError("Parquet is not for a terminal. Add --output FILE, or redirect stdout.")
+    if kind is Format.TABLE and output:
+        raise InputError(f"{output}: say what to write, with --format csv, json or parquet.")
+    with connect(divshift.open(store, release).release, query) as connection, query_errors():
+        rows = connection.sql(query)
+        if rows is None:
+            return
+        if kind is Format.TABLE:
+            rows.show(max_rows=SHOWN_ROWS, max_width=shutil.get_terminal_size((10_000, 0)).columns)
+        elif output:
+            export(rows, output, kind)
+        else:
+            with tempfile.TemporaryDirectory() as folder:
+                export(rows, Path(folder, "rows"), kind)
+                with Path(folder, "rows").open("rb") as file:
+                    shutil.copyfileobj(file, sys.stdout.buffer)

@@ -1,0 +1,37 @@
+"""Draws a synthetic flower for each photo of a dump, in the layout of the bucket."""
+
+import colorsys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import simplejpeg
+
+from divshift.synthetic.dump import chunks, species_number
+from divshift.synthetic.world import NORTH, SOUTH, World
+
+
+def write_photos(world: World, bucket: Path, side: int = 72) -> None:
+    random = world.random(6)
+    for observations, photos in chunks(world):
+        north = ((pl.col("latitude") - SOUTH) / (NORTH - SOUTH)).clip(0, 1).fill_null(0)
+        subjects = observations.select(
+            "observation_uuid", species=species_number(pl.col("taxon_id")).fill_null(0), north=north
+        )
+        rows = photos.join(subjects, on="observation_uuid", maintain_order="left")
+        for photo_id, extension, species, snow in rows.select("photo_id", "extension", "species", "north").iter_rows():
+            path = bucket / "photos" / str(photo_id) / f"small.{extension}"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(draw_flower(species, snow, side, random))
+
+
+def draw_flower(species: int, snow: float, side: int, random: np.random.Generator) -> bytes:
+    """A JPEG. The species sets the colour and the petals, and `snow` whitens the scene: a shift in looks."""
+    y, x = np.linspace(-0.75, 0.75, side * 3 // 4)[:, None], np.linspace(-1, 1, side)
+    x, y = x - random.normal(0, 0.1), y - random.normal(0, 0.1)
+    petals = np.cos((3 + species % 4 * 2) * (np.arctan2(y, x) + random.uniform(0, 7)))
+    flower = np.hypot(x, y) < random.uniform(0.3, 0.5) * (1 + 0.4 * petals)
+    colour = colorsys.hsv_to_rgb((species * 0.618 + random.normal(0, 0.025)) % 1, 0.85, 0.95)
+    ground = np.array([0.2, 0.33, 0.15]) + random.normal(0, 0.06, (*flower.shape, 1))
+    scene = np.where(flower[..., None], colour, ground) * (1 - 0.6 * snow) + 0.6 * snow
+    return simplejpeg.encode_jpeg((scene.clip(0, 1) * 255).astype(np.uint8), quality=85)
