@@ -57,7 +57,6 @@ class Pair:
         """All that the labels alone can say."""
         scored, counts = self.known(self.away), label_counts(self.trained, self.away)
         distance = jsd(*counts)
-        no_distance = "no JSD, since the training and test photos share no species" if distance is None else None
         return {
             "train_photos": len(self.trained),
             "in_domain_photos": len(self.known(self.home)),
@@ -73,7 +72,7 @@ class Pair:
             "jsd_b_train": jsd(*label_counts(self.trained, self.away_partition.filter(TRAIN))),
             "jsd_a_test": jsd(*label_counts(self.trained, self.home)),
             "verdict": TOO_SMALL if self.shortfall else None,
-            "note": "; ".join(filter(None, [self.shortfall, no_distance])) or None,
+            "note": self.shortfall,
         }
 
     def unscored_rows(self) -> list[Row]:

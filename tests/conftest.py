@@ -1,0 +1,69 @@
+import os
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+
+from divshift.cli.main import main
+from tests.inputs import SHARED, SMALL_RECIPE
+
+os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "SPARK_LOCAL_IP": "127.0.0.1"}
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs `divshift` in this process, so that all commands share one JVM."""
+
+    def run(*arguments, code=0):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        finished = Finished(stop.value.code, *capfd.readouterr())
+        assert finished.code == code, finished.err
+        return finished
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the real test data in ../shared/data is absent")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def spark():
+    from divshift.jobs.session import start_session
+
+    return start_session()
+
+
+@pytest.fixture(scope="session")
+def world(tmp_path_factory):
+    """The config of a small synthetic world with photos."""
+    from divshift.synthetic import World, generate
+
+    return generate(World(observations=1500, species=8), tmp_path_factory.mktemp("world"))
+
+
+@pytest.fixture(scope="session")
+def store(world, spark, tmp_path_factory):
+    """That world, built and fetched. Tests may add runs and results to it, and copy it for anything else."""
+    from divshift.config_file import load_config
+    from divshift.jobs.build import build
+    from divshift.jobs.photos import photos
+    from divshift.store import Store
+
+    folder, config = tmp_path_factory.mktemp("store"), load_config(world, SMALL_RECIPE)
+    photos(build(config, Store(folder)), config)
+    return folder

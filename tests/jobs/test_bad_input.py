@@ -1,0 +1,63 @@
+"""Each mistake exits 2 with its cause, and leaves the store as it was."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.inputs import observation, snapshot, write_inputs, write_raster, write_table
+
+ROWS = [observation(number) for number in range(300)]
+
+
+def drop_column(folder):
+    write_table(folder / "dump/observations.csv.gz", [{k: v for k, v in ROWS[0].items() if k != "taxon_id"}])
+
+
+def truncate(folder):
+    path = folder / "dump/photos.csv.gz"
+    path.write_bytes(path.read_bytes()[:-200])
+
+
+def garble(folder):
+    write_table(folder / "dump/observations.csv.gz", [*ROWS, *(observation(n, observed_on="soon") for n in "abcdefg")])
+
+
+MISTAKES = {
+    "column": (drop_column, [], "observations.csv.gz: the header has no column taxon_id"),
+    "truncated": (truncate, [], "photos.csv.gz: the file is cut short"),
+    "malformed": (garble, [], "7 of 307 rows are malformed"),
+    "no crs": (lambda folder: write_raster(folder / "hfi.tif", np.ones((3, 3)), crs=None), [], "Set layers.hfi.crs"),
+    "elsewhere": (lambda folder: write_raster(folder / "hfi.tif", np.ones((3, 3)), west=20), [], "covers none"),
+    "all nodata": (None, ["layers.hfi.nodata=[5]"], "has a value at none of the 300 kept points"),
+    "key": (None, ["filters.min_year=1"], "Did you mean min_years?"),
+    "syntax": (None, ["partitions.odd.where=hfi >"], "partitions.odd: Spark cannot use 'hfi >'"),
+    "name": (None, ["partitions.odd.where=hif > 1"], "`hif`"),
+    "chance": (None, ["partitions.odd.where=rand() < 0.5"], "differs from run to run"),
+    "region": (None, ["regions.keep=['AX']"], "no polygon is named AX"),
+    "nothing kept": (None, ["filters.years=[1990, 1991]"], "too_recent: 300 (see filters.years)"),
+}
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_refused(mistake, cli, store, tmp_path):
+    spoil, overrides, message = MISTAKES[mistake]
+    config, copy = write_inputs(tmp_path, ROWS), shutil.copytree(store, tmp_path / "store")
+    if spoil:
+        spoil(tmp_path)
+    before = snapshot(copy)
+    refusal = cli("build", config, "--store", copy, *(f"--set={override}" for override in overrides), code=2)
+    assert message in refusal.err
+    assert snapshot(copy) == before
+
+
+def test_no_java(tmp_path):
+    start = "import sys; sys.prefix = '/nowhere'; from divshift.cli.main import main; main()"
+    command = [sys.executable, "-c", start, "build", write_inputs(tmp_path, ROWS), "--store", tmp_path / "store"]
+    refusal = subprocess.run(command, env=os.environ | {"PATH": "", "JAVA_HOME": ""}, capture_output=True, text=True)
+    assert refusal.returncode == 2
+    assert "Spark needs Java" in refusal.stderr
+    assert not (tmp_path / "store").exists()

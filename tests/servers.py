@@ -1,0 +1,54 @@
+"""Servers on loopback."""
+
+import threading
+import time
+from collections import Counter
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+
+@contextmanager
+def serve(respond):
+    """`respond(request, nth)` answers the nth request for a path. The server keeps count of requests."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            server.requests[self.path] += 1
+            server.times.append(time.monotonic())
+            server.clients.add(self.client_address)
+            with suppress(ConnectionError):
+                respond(self, server.requests[self.path])
+
+        do_HEAD = do_GET
+
+        def reply(self, status, body=b"", cut_at=None, **headers):
+            self.send_response(status)
+            for name, value in ({"Content_Length": len(body)} | headers).items():
+                self.send_header(name.replace("_", "-"), str(value))
+            self.end_headers()
+            self.wfile.write(body[:cut_at] if self.command == "GET" else b"")
+            self.close_connection = cut_at is not None
+
+        def log_message(self, *_):
+            pass
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.times, server.clients = Counter(), [], set()
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def from_folder(folder):
+    def respond(request, _):
+        path = folder / request.path.lstrip("/")
+        request.reply(200, path.read_bytes()) if path.is_file() else request.reply(404)
+
+    return respond

@@ -1,0 +1,34 @@
+import pytest
+
+import divshift
+from divshift.training.stream import PhotoStream
+
+
+def open_stream(store, reader="petastorm"):
+    benchmark = divshift.open(store)
+    stream = PhotoStream(benchmark.release, benchmark.release.config([f"training.reader={reader}"]))
+    return stream, stream.locate(benchmark.frame("SELECT photo_id FROM partitions WHERE name = 'XX-02'"))
+
+
+def test_petastorm_streams_the_bytes_that_were_served(store, world):
+    stream, located = open_stream(store)
+    photos = list(stream.read(located, seed=1))
+    assert sorted(photo_id for photo_id, _ in photos) == sorted(located["photo_id"])
+    for photo_id, data in photos:
+        assert data == next((world.parent / f"bucket/photos/{photo_id}").iterdir()).read_bytes()
+
+
+def test_the_seed_alone_sets_the_order(store):
+    def order(reader, seed):
+        stream, located = open_stream(store, reader)
+        return [photo_id for photo_id, _ in stream.read(located, seed)]
+
+    assert order("petastorm", 0) == order("arrow", 0) != order("petastorm", 1)
+
+
+@pytest.mark.parametrize("ranks", [2, 7])
+def test_ranks_get_even_shares_of_uneven_shards(store, ranks):
+    stream, located = open_stream(store, "arrow")
+    shares = [[photo_id for photo_id, _ in stream.read(located, 3, (rank, ranks))] for rank in range(ranks)]
+    assert sorted(photo_id for share in shares for photo_id in share) == sorted(located["photo_id"])
+    assert max(map(len, shares)) - min(map(len, shares)) <= 1

@@ -1,0 +1,51 @@
+import shutil
+
+import pytest
+
+import divshift
+from divshift.training.run import Run
+
+TRAIN = ["train", "XX-02", "--set=training.epochs=2"]
+
+
+def test_an_interrupted_run_resumes_to_the_same_model(cli, store, tmp_path, monkeypatch):
+    whole, resumed = (shutil.copytree(store, tmp_path / name) for name in ("whole", "resumed"))
+    cli(*TRAIN, "--store", whole)
+    save = Run.save
+
+    def save_and_die(run, weights):
+        save(run, weights)
+        raise MemoryError
+
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(Run, "save", save_and_die)
+        cli(*TRAIN, "--store", resumed)
+    run = cli(*TRAIN, "--store", resumed).out.partition("(run ")[2][:16]
+    first, second = (
+        divshift.open(each).frame("FROM predictions WHERE run = ? ORDER BY photo_id", [run])
+        for each in (whole, resumed)
+    )
+    assert len(first) > 20
+    assert first.equals(second)
+
+
+def test_results_follow_from_the_stored_predictions(cli, store):
+    cli("study", "spatial", "--frozen", "--store", store)
+    query = """
+        SELECT any_value(shifted) AS stored, avg((classes[1] = p.species_id)::INT) AS recomputed
+        FROM results AS r JOIN partitions AS p ON p.name = r.test AND p.split = 'test'
+        JOIN predictions USING (run, photo_id)
+        WHERE bias = 'spatial' AND metric = 'top1_obs' AND comparison = 'paper' AND remedy = 'none' AND coverage = 1
+        GROUP BY run, test
+    """
+    rows = divshift.open(store).frame(query)
+    assert len(rows) >= 2
+    assert rows["stored"].to_list() == pytest.approx(rows["recomputed"].to_list())
+
+
+def test_a_partition_that_is_too_small_says_so_and_the_rest_go_on(cli, store):
+    printed = cli("study", "observer", "spatial", "--frozen", "--store", store).out
+    assert "0 training photos, under 100" in printed
+    assert "spatial: modified -> wilderness" in printed
+    assert "too small" in cli("train", "engaged", "--store", store, code=2).err
+    assert "Did you mean casual?" in cli("train", "casul", "--store", store, code=2).err
