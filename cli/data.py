@@ -31,12 +31,31 @@ def build(
     """Turn a dump into a release."""
     from divshift.cli.summaries import show_release
     from divshift.config_file import load_config
+    from divshift.report.card import describe
     from divshift.store import Store
 
     settings = load_config(config, overrides or ())
     from divshift.jobs.build import build
 
-    show_release(build(settings, Store(store)))
+    show_release(describe(build(settings, Store(store))))
+
+
+def import_nawc(
+    table: Annotated[str, Argument(help="The published divshift_nawc.csv.", metavar="TABLE")],
+    store: StoreOption,
+    images: Annotated[str | None, Option(help="The folder of state folders. By default, the table's own.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Make a release of the published dataset, with the splits that it came with."""
+    from divshift.cli.summaries import show_release
+    from divshift.files import locate
+    from divshift.jobs.import_nawc import import_nawc
+    from divshift.report.card import describe
+    from divshift.store import Store
+    from divshift.udfs.published import published_config
+
+    config = published_config(locate(table), locate(images or locate(table).parent), overrides or ())
+    show_release(describe(import_nawc(config, Store(store))))
 
 
 def photos(

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument
 
+import divshift
 from divshift.cli import data, models
 from divshift.errors import InputError
 
@@ -25,6 +26,7 @@ def demo(
 ) -> None:
     """Run everything on synthetic data."""
     from divshift import progress
+    from divshift.report.card import write_credits
     from divshift.synthetic import World, generate
 
     inputs, store = folder / "synthetic", str(folder / "store")
@@ -37,6 +39,7 @@ def demo(
     data.photos(store)
     models.train("random", store)
     models.study(store, frozen=True)
+    write_credits(divshift.open(store).release)
     print(f"\nAll of this is synthetic. Try: divshift sql 'FROM funnel' --store {store}")
 
 

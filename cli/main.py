@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from typer import Typer
 
-from divshift.cli import data, demo, models
+from divshift.cli import data, demo, models, scoring
 from divshift.errors import InputError
 
 EXTRA_OF_MODULE = {
@@ -20,8 +20,12 @@ app = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, data.build, data.photos, models.train, models.study, data.sql, demo.setup):
-    app.command()(command)
+for commands in (
+    (demo.demo, data.build, data.photos, models.train, models.study, models.report, scoring.score, data.sql),
+    (data.import_nawc, demo.setup),
+):
+    for command in commands:
+        app.command()(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,9 +1,10 @@
 """The commands that train and score models."""
 
 import os
+from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 import divshift
 from divshift.cli.options import Frozen, Overrides, RecipeOption, ReleaseOption, StoreOption
@@ -38,22 +39,51 @@ def study(
     store: StoreOption,
     biases: Annotated[list[str] | None, Argument(help="All of them if none is named.", metavar="[BIAS]...")] = None,
     frozen: Frozen = False,
+    labels_only: Annotated[bool, Option("--labels-only", help="Give sizes and JSDs, which need no photos.")] = False,
     recipe: RecipeOption = None,
     release: ReleaseOption = None,
     overrides: Overrides = None,
 ) -> None:
     """Train and evaluate each pair of some biases, and give the JSDs and verdicts."""
-    from divshift.cli.results import show_results
+    from divshift.cli.results import show_distances, show_results
     from divshift.stats.study import Study, plan_study
 
     benchmark = divshift.open(store, release)
     config = benchmark.release.config([*(overrides or ()), *["training.frozen=true"] * frozen], recipe)
-    experiments = list(plan_study(config, biases or ()))
-    from divshift.training.trainer import Trainer
+    if labels_only:
+        experiments = [each for each in plan_study(config, biases or ()) if each.seed == config.training.seed]
+        results = Study(benchmark, config, None).run(experiments)
+    else:
+        experiments = list(plan_study(config, biases or (), config.remedies))
+        from divshift.training.trainer import Trainer
 
-    results = Study(benchmark, config, Trainer(benchmark.release, config)).run(experiments)
+        results = Study(benchmark, config, Trainer(benchmark.release, config)).run(experiments)
     if _leads():
-        show_results(results)
+        from divshift.report.page import write_report
+
+        (show_distances if labels_only else show_results)(results)
+        print(f"\nThe report is {write_report(benchmark, next(iter(results['recipe']), None))}")
+
+
+def report(
+    store: StoreOption,
+    recipe: Annotated[str | None, Option(help="Part of a recipe's name. By default, the most studied.")] = None,
+    output: Annotated[Path | None, Option(help="Also copy the page to this file.")] = None,
+    release: ReleaseOption = None,
+) -> None:
+    """Write the report, its tables as CSV and LaTeX, and the photo credits."""
+    from divshift import files
+    from divshift.report.card import describe, write_credits
+    from divshift.report.page import write_report
+
+    benchmark = divshift.open(store, release)
+    page = write_report(benchmark, recipe)
+    write_credits(describe(benchmark.release))
+    if output:
+        files.write_bytes(files.locate(output), page.read_bytes())
+    print(f"The report is {output or page}")
+    print(f"Its tables are in {page.parent / 'tables'}")
+    print(f"The dataset card, Croissant metadata and photo credits are in {benchmark.release.folder}")
 
 
 def _leads() -> bool:

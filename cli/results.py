@@ -12,12 +12,31 @@ HEADLINE = {"top1_obs": "Top1-Obs", "top1_spec": "Top1-Spec", "top1_wgt": "Top1-
 Row = dict[str, Any]
 
 
+def show_distances(results: pl.DataFrame) -> None:
+    columns = [
+        "bias",
+        "train",
+        "test",
+        "train_photos",
+        "photos",
+        "species",
+        "observers",
+        "coverage",
+        "jsd",
+        "jsd_floor",
+    ]
+    header = [name.replace("_", " ") for name in columns]
+    print_table([*header, "too small"], results.select(*columns, "note").iter_rows())
+
+
 def show_results(results: pl.DataFrame) -> None:
-    """A block for each pair's plain model, and a line for each that is too small."""
-    pairs = results.partition_by("bias", "train", "test", "seed", maintain_order=True)
-    for rows in pairs:
+    """A block for each pair, and a line for each that is too small."""
+    for rows in results.partition_by("bias", "train", "test", maintain_order=True):
         if rows["verdict"][0] != TOO_SMALL:
-            _show_pair(rows, several_seeds=results["seed"].n_unique() > 1)
+            first_seed = rows.filter(seed=rows["seed"][0])
+            _show_pair(first_seed)
+            _show_spread(rows)
+            _show_remedies(first_seed)
     small = (
         results.filter(verdict=TOO_SMALL, remedy="none")
         .select("bias", "train", "test", "note")
@@ -28,15 +47,11 @@ def show_results(results: pl.DataFrame) -> None:
         print_table(["too small", "train", "test", "because it has"], small.iter_rows())
 
 
-def _show_pair(rows: pl.DataFrame, several_seeds: bool) -> None:
+def _show_pair(rows: pl.DataFrame) -> None:
     by_key = {(row["remedy"], row["metric"], row["comparison"]): row for row in rows.iter_rows(named=True)}
     first = by_key["none", "top1_obs", "paper"]
     shifts = first["train"] != first["test"]
-    title = (
-        f"{first['bias']}: {first['train']}"
-        + f" -> {first['test']}" * shifts
-        + f", seed {first['seed']}" * several_seeds
-    )
+    title = f"{first['bias']}: {first['train']}" + f" -> {first['test']}" * shifts
     print(f"\n{printable(title)}  (run {first['run']})")
     print(
         f"  Trained on {first['train_photos']:,} photos. Tested on {first['photos']:,} photos of "
@@ -68,6 +83,31 @@ def _show_pair(rows: pl.DataFrame, several_seeds: bool) -> None:
         ],
         indent="  ",
     )
+
+
+def _show_spread(rows: pl.DataFrame) -> None:
+    figure, comparison = ("shifted", "paper") if rows["train"][0] == rows["test"][0] else ("diff", "matched")
+    seeds = rows.filter(remedy="none", metric="top1_obs", comparison=comparison)[figure].to_numpy()
+    if len(seeds) > 1:
+        print(
+            f"  Over {len(seeds)} seeds, Top1-Obs{' diff' * (figure == 'diff')} has mean {seeds.mean():.3f} and "
+            f"standard deviation {seeds.std(ddof=1):.3f}, from {seeds.min():.3f} to {seeds.max():.3f}."
+        )
+
+
+def _show_remedies(rows: pl.DataFrame) -> None:
+    models = rows.filter(metric="top1_obs", comparison="matched").to_dicts()
+    if mix := models[0]["mix"]:
+        print(f"  Of the Top1-Obs diff, {mix:+.3f} is species mix and {models[0]['appearance']:+.3f} appearance.")
+    if len(models) > 1:
+        print_table(
+            ["remedy", "trained on", "top-1, all shifted photos", "matched diff", "95% interval"],
+            [
+                (row["remedy"], row["train_photos"], row["all_photos"], row["diff"], _interval(row) or row["verdict"])
+                for row in models
+            ],
+            indent="  ",
+        )
 
 
 def _absent(row: Row) -> str:

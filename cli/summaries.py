@@ -19,7 +19,11 @@ def show_release(release: Release) -> None:
     funnel = benchmark.frame("SELECT reason, observations FROM funnel WHERE observations > 0 ORDER BY step")
     print_table(["funnel", "observations"], funnel.iter_rows())
     print()
-    print_table(["partition", "photos"], manifest["partitions"].items())
+    if leaks := manifest.get("observations_in_train_and_test"):
+        sizes = ((name, size, leaks.get(name, 0)) for name, size in manifest["partitions"].items())
+        print_table(["partition", "photos", "observations in both train and test"], sizes)
+    else:
+        print_table(["partition", "photos"], manifest["partitions"].items())
     print()
     by_count = defaultdict(list)
     for name, count in manifest["layers"].items():

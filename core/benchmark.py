@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from divshift import catalog, sql
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     import polars as pl
     import pyarrow as pa
     from pyspark.sql import SparkSession
+
+    from divshift.training.dataset import PhotoDataset
 
 
 class Benchmark:
@@ -57,3 +59,16 @@ class Benchmark:
         for name, frame in frames.items():
             frame.createOrReplaceTempView(prefix + name)
         return [prefix + name for name in frames]
+
+    def dataset(
+        self,
+        partition: str,
+        split: str = "train",
+        transform: Callable[[Any], Any] | None = None,
+        classes: Sequence[int] | None = None,
+        overrides: Sequence[str] = (),
+    ) -> PhotoDataset:
+        """A PyTorch dataset of (image, target, photo_id). `transform` is given a PIL image."""
+        from divshift.training.dataset import PhotoDataset
+
+        return PhotoDataset(self, self.release.config(overrides), partition, split, transform, classes)

@@ -2,7 +2,7 @@
 
 from datetime import date
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -181,7 +181,8 @@ class Study(Section):
     rare_under: PositiveInt
     frequent_over: PositiveInt
     seeds: PositiveInt = 1
-    remedies: list[Remedy] | None = None
+    remedies: list[Remedy] | Literal["all"] | None = None
+    leave_out_learnt: bool = True
 
 
 class Config(Section):
@@ -199,6 +200,14 @@ class Config(Section):
     study: Study
     # Left out of every dump, since Spark's settings may hold credentials.
     spark: Annotated[dict[str, Any], Field(exclude=True, repr=False)] = {}
+
+    @property
+    def remedies(self) -> list[str]:
+        """Unless they are chosen: all when heads are cheap, and otherwise the one that needs no training."""
+        chosen = self.study.remedies
+        if chosen is None:
+            chosen = "all" if self.training.frozen else ["mix_corrected"]
+        return list(get_args(Remedy) if chosen == "all" else chosen)
 
     def partition_rule(self, name: str) -> Partition | None:
         """The rule that makes a partition of this name, whether or not any photo meets it."""

@@ -27,11 +27,14 @@ ADJUSTABLE = ("source.photos", "photos.", "training.", "recipes.", "study.", "bi
 
 def load_config(path: str | PathLike[str] | UPath, overrides: Sequence[str] = ()) -> Config:
     """Read a config over whatever it extends. All of its problems are reported together."""
-    preset, own = _read_chain(locate(path))
+    return config_from(*_read_chain(locate(path)), overrides, str(path))
+
+
+def config_from(preset: Table, own: Table, overrides: Sequence[str], where: str) -> Config:
     for override in overrides:
         own = _merge(own, _parse_override(override))
-    config = _validate(_merge(preset, own), str(path))
-    return _check_pairs(config, set(own.get("biases", {})), str(path))
+    config = _validate(_merge(preset, own), where)
+    return _check_pairs(config, set(own.get("biases", {})), where)
 
 
 def adjust_config(built: Table, overrides: Sequence[str] = (), recipe: str | None = None) -> Config:
@@ -65,7 +68,7 @@ def read_preset(name: str) -> Table:
 
 
 def preset_names() -> list[str]:
-    return [file.name[:-5] for file in files("divshift.conf").iterdir() if file.name.endswith(".toml")]
+    return [file.name[:-5] for file in files("divshift.conf").iterdir() if re.fullmatch(r"[\w-]+\.toml", file.name)]
 
 
 def _read_chain(path: UPath, depth: int = 0) -> tuple[Table, Table]:

@@ -2,7 +2,7 @@
 
 import gzip
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase
@@ -19,7 +19,7 @@ from divshift.config import DateOrder
 from divshift.errors import InputError, first_line
 from divshift.lines import Block, Header, Offsets, Rows, at, find_header, whole_rows
 from divshift.schemas import MALFORMED
-from divshift.values import BLANKS, AmbiguousValue, Kind
+from divshift.values import BLANKS, TEXT, AmbiguousValue, Kind
 
 # Small enough to stay in the processor's cache between the passes over it.
 CHUNK_BYTES = 4 << 20
@@ -135,6 +135,7 @@ class TableReader:
         """The values of every row, and for each row that has a bad one, the first."""
         values = text.select(column.kind.usual(pl.col(name)).alias(name) for name, column in self.columns.items())
         faults: dict[int, str] = {}
+        _check_decimal_mark(text, values)
         for name, column in reversed(self.columns.items()):
             if values[name].null_count() > text[name].null_count():
                 stripped = text[name].str.strip_chars()
@@ -161,6 +162,18 @@ class TableReader:
         return pl.DataFrame(found, schema=MALFORMED, orient="row")
 
 
+def _check_decimal_mark(text: pl.DataFrame, values: pl.DataFrame) -> None:
+    """Where commas mark decimals, 28.359 is more likely to be a whole number."""
+    numbers = [name for name, kind in values.schema.items() if kind.is_float()]
+    unread = [name for name in numbers if values[name].null_count() > text[name].null_count()]
+    if any(text[name].str.contains(r"\d,(\d\d?|\d{4,})$").any() for name in unread):
+        for name in numbers:
+            if len(rows := text[name].str.contains(r"^-?[1-9]\d{0,2}\.\d{3}$").arg_true()):
+                doubt = AmbiguousValue(rows[0], "Save numbers without thousands separators.")
+                doubt.args = (f"{name} {text[name][rows[0]]}",)
+                raise doubt
+
+
 def read_table(path: UPath, columns: Mapping[str, Column], date_order: DateOrder | None = None) -> Iterator[Parsed]:
     """A whole file, a block at a time."""
     with open_stream(path) as stream:
@@ -174,3 +187,21 @@ def describe_malformed(malformed: pl.DataFrame) -> str:
     """The first few malformed rows, one a line."""
     examples = malformed.head(3).iter_rows()
     return "".join(f"\n  {at(file, line)}: {reason}: {text[:120]!r}" for file, line, reason, text in examples)
+
+
+def read_whole(path: UPath, columns: Mapping[str, Column]) -> pl.DataFrame:
+    """A table of which no row may be left out."""
+    blocks = []
+    for parsed in read_table(path, columns):
+        if len(parsed.malformed):
+            raise InputError(f"{path}: some rows cannot be read. Mend them.{describe_malformed(parsed.malformed)}")
+        blocks.append(parsed.rows)
+    if not sum(map(len, blocks)):
+        raise InputError(f"{path}: there is a header but no rows. Check that the file was written in full.")
+    return pl.concat(blocks)
+
+
+def column_names(path: UPath, required: Collection[str] = ()) -> tuple[str, ...]:
+    with open_stream(path) as stream:
+        head = next(read_chunks(stream), b"")
+    return TableReader(str(path), dict.fromkeys(required, Column(TEXT)), head).header.columns

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from itertools import islice
 
 
 class InputError(Exception):
@@ -39,3 +40,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 def first_line(error: BaseException) -> str:
     """A library's own account of a failure, cut to fit inside one of our messages."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
+def some(values: Iterable[object], most: int = 5) -> str:
+    """The first few of many, for a message."""
+    first = list(islice(values, most + 1))
+    return ", ".join(map(str, first[:most])) + ", ..." * (len(first) > most)

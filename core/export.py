@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import duckdb
+from upath import UPath
 
 from divshift.sql import identifier, literal
 
@@ -10,7 +11,7 @@ from divshift.sql import identifier, literal
 FORMULA = r"\s*[=+\-@\t\r]"
 
 
-def export(rows: duckdb.DuckDBPyRelation, path: Path, kind: str) -> None:
+def export(rows: duckdb.DuckDBPyRelation, path: Path | UPath, kind: str) -> None:
     """`kind` is csv, json or parquet. In CSV, text that would run as a formula gets an apostrophe first."""
     selected = rows.query("result", "FROM (FROM result)")  # The subquery renames columns that share a name.
     assert selected is not None

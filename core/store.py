@@ -59,6 +59,9 @@ class Store:
     def run(self, name: str) -> UPath:
         return self.root / "runs" / name
 
+    def report(self, release: str) -> UPath:
+        return self.root / "reports" / release
+
     def release_names(self) -> list[str]:
         """Oldest first. A folder without a manifest is a build that has not finished."""
         self.root.fs.invalidate_cache()

@@ -9,6 +9,7 @@ from divshift.config import DateOrder
 
 BLANKS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"]
 GRADES = pl.Enum(["research", "needs_id", "casual"])
+SPLITS = pl.Enum(["train", "validation", "test", "not_eligible"])
 MONTH_NAME_FORMATS = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
 
 
@@ -51,6 +52,7 @@ def number(low: float, high: float, description: str) -> Kind:
         if thousands.any():
             raise AmbiguousValue(thousands.arg_true()[0], "Save numbers without thousands separators.")
         plain = pl.first().str.replace(r"^([^.,]*),([^.,]*)$", "${1}.${2}").str.replace("\u2212", "-")
+        plain = plain.str.replace_all(r"[' \u00a0\u202f](\d{3})", "${1}")
         return text.to_frame().select(usual(plain)).to_series()
 
     return Kind(description, usual, unusual)
@@ -102,6 +104,11 @@ def _unusual_grade(text: pl.Series, _: DateOrder | None) -> pl.Series:
     return words.cast(GRADES, strict=False)
 
 
+def _unusual_split(text: pl.Series, _: DateOrder | None) -> pl.Series:
+    words = text.str.to_lowercase().str.replace(r"[ -]", "_").str.replace(r"^val(id)?$", "validation")
+    return words.cast(SPLITS, strict=False)
+
+
 def _usual_flag(text: pl.Expr) -> pl.Expr:
     return pl.when(text.is_in(["true", "false", "True", "False"])).then(text.is_in(["true", "True"]))
 
@@ -125,3 +132,4 @@ LONGITUDE = number(-360, 360, "a longitude")
 DATE = Kind("a date", _usual_date, _unusual_date)
 GRADE = Kind("research, needs_id or casual", lambda text: text.cast(GRADES, strict=False), _unusual_grade)
 FLAG = Kind("true or false", _usual_flag, _unusual_flag)
+SPLIT = Kind("train, validation, test or not_eligible", lambda text: text.cast(SPLITS, strict=False), _unusual_split)

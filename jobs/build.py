@@ -9,7 +9,7 @@ from dataclasses import replace
 from pyspark.sql import SparkSession
 from upath import UPath
 
-from divshift import progress
+from divshift import files, progress
 from divshift.config import Config
 from divshift.jobs import stages
 from divshift.jobs.inputs import Inputs, check_inputs
@@ -18,7 +18,7 @@ from divshift.jobs.partitions import check_conditions
 from divshift.jobs.scan import scanned
 from divshift.jobs.session import enable_sedona, sized_for, spark_session
 from divshift.store import Release, Store
-from divshift.udfs.layers import cut_polygons
+from divshift.udfs.layers import cut_polygons, outline
 
 ROWS_PER_TASK = 400_000
 
@@ -39,13 +39,14 @@ def build(config: Config, store: Store, spark: SparkSession | None = None) -> Re
             facts = _build_observations(spark, inputs, store, draft)
         with sized_for(spark, facts.photo_funnel["kept"], ROWS_PER_TASK):
             facts = replace(facts, partitions=stages.write_partitions(spark, config, draft))
-        return store.publish(draft, describe_release(inputs, facts, draft, spark.version))
+        return store.publish(draft, describe_release(config, facts, draft, spark.version) | inputs.origin)
 
 
 def _build_observations(spark: SparkSession, inputs: Inputs, store: Store, draft: UPath) -> Facts:
     config, layers = inputs.config, inputs.layers
     with progress.step("Cutting polygons"):
         cover, pieces = cut_polygons(layers)
+        files.write_parquet(draft / "outline" / "outline.parquet", outline(pieces, layers))
     with scanned(spark, store, inputs, cover) as scan:
         funnel = scan.of("observations")
         check_enough(config, funnel, funnel["scanned"])

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from typing import Any
 
 from upath import UPath
 
@@ -43,6 +44,11 @@ class Inputs:
     @property
     def key(self) -> str:
         return files.digest(self.observations_key, self.config.model_dump())
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """What the manifest says of them."""
+        return {"key": self.key, "observations_key": self.observations_key, "inputs": self.fingerprints}
 
     def check_unchanged(self) -> None:
         for path, fingerprint in files.fingerprints(map(UPath, self.fingerprints)).items():

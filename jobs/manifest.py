@@ -13,7 +13,6 @@ import divshift
 from divshift import files
 from divshift.config import Config
 from divshift.errors import InputError
-from divshift.jobs.inputs import Inputs
 from divshift.store import Release
 from divshift.udfs.cleaning import REASONS
 
@@ -48,16 +47,13 @@ def check_enough(config: Config, funnel: Counter[str], left: int) -> None:
         )
 
 
-def describe_release(inputs: Inputs, facts: Facts, draft: UPath, spark_version: str) -> dict[str, Any]:
+def describe_release(config: Config, facts: Facts, draft: UPath, spark_version: str) -> dict[str, Any]:
     tables = ("observations", "photos", "species", "malformed")
     return {
-        "key": inputs.key,
-        "observations_key": inputs.observations_key,
         "rows": {table: files.count_rows(draft / table) for table in tables}
         | {"partitions": sum(facts.partitions.values())},
         **asdict(facts),
-        "inputs": inputs.fingerprints,
-        "config": inputs.config.model_dump(mode="json"),
+        "config": config.model_dump(mode="json"),
         "versions": {"divshift": divshift.__version__, "python": platform.python_version(), "spark": spark_version}
         | {"gdal": rasterio.__gdal_version__}
         | {library: version(library) for library in LIBRARIES},

@@ -95,7 +95,10 @@ def add_layers(rows: DataFrame, layers: Layers) -> DataFrame:
     return banded.mapInArrow(sample, schema)  # type: ignore[arg-type]
 
 
-def finish_observations(rows: DataFrame, config: Config, layers: Layers) -> DataFrame:
+def finish_observations(
+    rows: DataFrame, config: Config, layers: list[str], given: dict[str, Column] | None = None
+) -> DataFrame:
+    """`given` columns replace those that would be derived."""
     derived = {
         "year": F.year("observed_on"),
         "weekday": F.weekday("observed_on") + 1,
@@ -105,7 +108,7 @@ def finish_observations(rows: DataFrame, config: Config, layers: Layers) -> Data
         **{name: _during(spans) for name, spans in config.events.items()},
         "geometry": F.expr("ST_Point(longitude, latitude)"),
     }
-    return rows.withColumns(derived).select(*BASE_COLUMNS, *config.events, *layers.types, "geometry")
+    return rows.withColumns(derived | (given or {})).select(*BASE_COLUMNS, *config.events, *layers, "geometry")
 
 
 def event_years(spans: list[tuple[date, date]]) -> set[int]:

@@ -4,7 +4,7 @@ from collections import Counter
 from urllib.parse import unquote
 
 import polars as pl
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from upath import UPath
 
@@ -54,19 +54,25 @@ def write_observations(
 ) -> dict[str, int]:
     """Returns each layer's number of nulls."""
     with spark_step(spark, "Sampling rasters"):
-        counted = parquet.Counted()
         rows = (
             parquet.read(spark, draft / WORK / "located")
             .transform(transforms.drop_rare_species, parquet.read(spark, draft / "species"))
             .transform(transforms.count_by_observer)
             .transform(transforms.add_layers, layers)
-            .transform(transforms.finish_observations, config, layers)
-            .transform(counted.watch, _all=F.count("*"), **{name: F.count(name) for name in layers.types})
+            .transform(transforms.finish_observations, config, list(layers.types))
         )
-        # Without the empty CRS, Sedona records an unknown one instead of GeoParquet's default, WGS84.
-        parquet.write(rows, draft / "observations", "region", format="geoparquet", **{"geoparquet.crs": ""})
-    funnel["kept"] = counted.counts["_all"]
-    return {name: funnel["kept"] - counted.counts[name] for name in layers.types}
+        funnel["kept"], nulls = save_observations(rows, list(layers.types), draft)
+    return nulls
+
+
+def save_observations(rows: DataFrame, layers: list[str], draft: UPath) -> tuple[int, dict[str, int]]:
+    """Returns their number, and each layer's number of nulls."""
+    counted = parquet.Counted()
+    rows = counted.watch(rows, _all=F.count("*"), **{name: F.count(name) for name in layers})
+    # Without the empty CRS, Sedona records an unknown one instead of GeoParquet's default, WGS84.
+    parquet.write(rows, draft / "observations", "region", format="geoparquet", **{"geoparquet.crs": ""})
+    counts = counted.counts
+    return counts["_all"], {name: counts["_all"] - counts[name] for name in layers}
 
 
 def check_layers_have_values(layers: Layers, nulls: dict[str, int], kept: int) -> None:
@@ -100,28 +106,37 @@ def write_accounts(
     scan: Scan, draft: UPath, funnel: Counter[str], photo_funnel: dict[str, int], nulls: dict[str, int]
 ) -> Facts:
     """Write the tables that say where every dropped row went."""
-    steps = [(step, reason, funnel[reason]) for step, reason in enumerate([*REASONS, "kept"], start=1)]
-    assert sum(count for _, _, count in steps) == funnel["rows"], "the funnel must add up to the input"
-    files.write_parquet(draft / "funnel" / "funnel.parquet", pl.DataFrame(steps, FUNNEL, orient="row"))
+    write_funnel(funnel, draft)
     files.copy_table(scan.folder / "malformed", draft / "malformed")
     files.remove(draft / WORK)
     return Facts({table: scan.of(table)["rows"] for table in TABLES}, photo_funnel, nulls)
 
 
+def write_funnel(funnel: Counter[str], draft: UPath) -> None:
+    steps = [(step, reason, funnel[reason]) for step, reason in enumerate([*REASONS, "kept"], start=1)]
+    assert sum(count for _, _, count in steps) == funnel["rows"], "the funnel must add up to the input"
+    files.write_parquet(draft / "funnel" / "funnel.parquet", pl.DataFrame(steps, FUNNEL, orient="row"))
+
+
 def copy_observations(earlier: Release, draft: UPath) -> Facts:
     with progress.step(f"Copying the observations of release {earlier.name}"):
-        for table in ("observations", "photos", "species", "funnel", "malformed"):
+        for table in ("observations", "photos", "species", "funnel", "malformed", "outline"):
             files.copy_table(earlier.folder / table, draft / table)
     return Facts.of(earlier)
 
 
 def write_partitions(spark: SparkSession, config: Config, draft: UPath) -> dict[str, int]:
-    """Returns each partition's number of photos."""
-    folder = draft / "partitions"
     with spark_step(spark, "Assigning partitions"):
         observations = parquet.read(spark, draft / "observations", "region")
         observations = observations.withColumn("geometry", F.expr("ST_Point(longitude, latitude)"))
-        parquet.write(assign_partitions(observations, parquet.read(spark, draft / "photos"), config), folder, "name")
+        members = assign_partitions(observations, parquet.read(spark, draft / "photos"), config)
+        return save_partitions(members, config, draft)
+
+
+def save_partitions(members: DataFrame, config: Config, draft: UPath) -> dict[str, int]:
+    """Returns each partition's number of photos."""
+    folder = draft / "partitions"
+    parquet.write(members, folder, "name")
     sizes = {unquote(path.name.removeprefix("name=")): files.count_rows(path) for path in folder.glob("name=*")}
     if not sizes:
         files.write_parquet(folder / "name=none" / "schema.parquet", pl.DataFrame(schema=PARTITIONS))

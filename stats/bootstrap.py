@@ -4,6 +4,7 @@ The groups and their weights are held fixed, so an accuracy is a sum over outing
 reweights each outing's deviation from its group's accuracy, and all resamples are one matrix product.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Self
@@ -31,10 +32,12 @@ class Estimate:
         # An outing with photos on both sides is resampled on both at once.
         return Estimate(self.value - other.value, self.deviations - other.deviations)
 
-    def interval(self) -> tuple[Floats, Floats]:
-        errors = self.deviations.T.astype(np.float32) @ _resamples()
-        low, high = np.quantile(errors, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=1)
-        return self.value + low, self.value + high
+
+def intervals(estimates: Sequence[Estimate]) -> Floats:
+    """The lows and the highs of each estimate. One product serves them all."""
+    errors = np.hstack([each.deviations for each in estimates], dtype=np.float32).T @ _resamples()
+    ends = np.quantile(errors, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=1).reshape(2, len(estimates), -1)
+    return (np.array([each.value for each in estimates]) + ends).swapaxes(0, 1)
 
 
 class Tally:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from divshift.config import Study
-from divshift.stats.bootstrap import Estimate, Floats, Tally
+from divshift.stats.bootstrap import Estimate, Floats, Tally, intervals
 
 METRICS = ("obs", "spec", "wgt", "luc", "eco", "frequent", "common", "rare")
 COMPARISONS = ("matched", "paper")
@@ -63,9 +64,18 @@ class Scores:
 
     def rows(self) -> Iterator[Row]:
         """A row for each metric, K and comparison. One that has no photos to go on has no figures."""
-        for metric in METRICS:
-            for comparison in COMPARISONS:
-                yield from self._rows(metric, comparison)
+        cases = list(product(METRICS, COMPARISONS))
+        estimates = {(case, name): each for case in cases for name, each in self._estimates(*case).items() if each}
+        figures: dict[tuple[str, str], dict[str, Floats]] = {case: {} for case in cases}
+        for ((case, name), estimate), ends in zip(estimates.items(), intervals([*estimates.values()]), strict=True):
+            low, high = np.clip(ends, -1 if name == "diff" else 0, 1)
+            # Rounded, so that equal accuracies summed in another order differ by nothing.
+            rounded = np.round([estimate.value, low, high], 12)
+            figures[case] |= zip((name, f"{name}_low", f"{name}_high"), rounded, strict=True)
+        if "diff" in (matched := figures["obs", "matched"]):
+            matched |= self._split_diff() | self._allow_for_matching(matched)
+        for case in cases:
+            yield from self._rows(*case, figures[case])
 
     def by_group(self, kind: str) -> pl.DataFrame:
         """Each group's top-1 accuracy and size on both sides."""
@@ -97,24 +107,18 @@ class Scores:
         )
         return grouping, weights, weights
 
-    def _rows(self, metric: str, comparison: str) -> Iterator[Row]:
+    def _estimates(self, metric: str, comparison: str) -> dict[str, Estimate | None]:
         grouping, home_weights, away_weights = self._weights(metric, comparison)
-        home, away = grouping.home.estimate(home_weights), grouping.away.estimate(away_weights)
-        figures: dict[str, Floats] = {}
-        for name, estimate in (("in_domain", home), ("shifted", away)):
-            figures |= _with_interval(name, estimate, 0)
-        if home and away:
-            diff = (
-                grouping.away.estimate(away_weights, grouping.home),
-                grouping.home.estimate(home_weights, grouping.away),
-            )
-            assert diff[0] and diff[1]
-            figures |= _with_interval("diff", diff[0] - diff[1], -1)
-            if (metric, comparison) == ("obs", "matched"):
-                figures |= self._split_diff() | self._allow_for_matching(figures)
+        home, away = grouping.home, grouping.away
+        before, after = home.estimate(home_weights, away), away.estimate(away_weights, home)
+        diff = after - before if before and after else None
+        return {"in_domain": home.estimate(home_weights), "shifted": away.estimate(away_weights), "diff": diff}
+
+    def _rows(self, metric: str, comparison: str, figures: dict[str, Floats]) -> Iterator[Row]:
+        grouping, _, away_weights = self._weights(metric, comparison)
         for index, k in enumerate(self.top):
             row = {name: float(values[index]) for name, values in figures.items()}
-            worst = _worst(grouping, away_weights, index) if away and metric != "obs" else {}
+            worst = _worst(grouping, away_weights, index) if "shifted" in figures and metric != "obs" else {}
             yield {"metric": f"top{k}_{metric}", "comparison": comparison, **row, **worst}
 
     def _split_diff(self) -> dict[str, Floats]:
@@ -155,16 +159,6 @@ def verdict(diff: float, distance: float) -> str:
 
 def _shares(amounts: Floats) -> Floats:
     return amounts / amounts.sum()
-
-
-def _with_interval(name: str, estimate: Estimate | None, least: float) -> dict[str, Floats]:
-    if estimate is None:
-        return {}
-    low, high = np.clip(estimate.interval(), least, 1)
-    # Rounded, so that equal accuracies summed in another order differ by nothing.
-    return {
-        key: values.round(12) for key, values in ((name, estimate.value), (f"{name}_low", low), (f"{name}_high", high))
-    }
 
 
 def _worst(grouping: Grouping, weights: Floats, index: int) -> Row:

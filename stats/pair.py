@@ -107,4 +107,5 @@ class Pair:
 
     def _unseen(self, partition: pl.DataFrame) -> pl.DataFrame:
         """A partition's test photos, less any observation that the model learnt from under another scheme."""
-        return partition.filter(TEST).join(self.learnt, on="observation", how="anti", maintain_order="left")
+        learnt = self.learnt if self.study.leave_out_learnt else self.learnt.clear()
+        return partition.filter(TEST).join(learnt, on="observation", how="anti", maintain_order="left")

@@ -50,11 +50,11 @@ def batches(photos: Iterable[Photo], size: int, preparation: Preparation, device
     """Channels-last batches on the device, decoded ahead on other threads."""
     stream = iter(photos)
     groups = iter(lambda: list(islice(stream, size)), [])
-    prepare = _OnCpu(preparation) if device.type == "cpu" else OnDevice(preparation, device)
+    prepare = OnCpu(preparation) if device.type == "cpu" else OnDevice(preparation, device)
     return map_ahead(prepare, groups, min(usable_cores(), MAX_DECODERS))
 
 
-class _OnCpu:
+class OnCpu:
     def __init__(self, preparation: Preparation) -> None:
         self.preparation = preparation
         self.scale, self.shift = preparation.scale_and_shift(torch.device("cpu"))

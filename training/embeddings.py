@@ -55,7 +55,7 @@ class Embeddings:
 
     def _embed(self, photos: pl.DataFrame) -> None:
         stream, machine, done = self.stream(), self.machine, 0
-        encoded = stream.read(stream.locate(photos), part=machine.part)
+        encoded = stream.plan(stream.locate(photos)).read(part=machine.part)
         source = batches(encoded, self.training.batch_size, preparation_for(self._model, self.training), machine.device)
         with progress.step("Embedding photos", minor=True) as step, torch.inference_mode(), machine.autocast():
             while True:

@@ -38,7 +38,8 @@ class FineTuner:
         return self.stream.locate_densely(photos)
 
     def batches(self, prepared: pl.DataFrame, size: int, seed: int | None) -> Iterator[Batch]:
-        return batches(self.stream.read(prepared, seed, self.machine.part), size, self.preparation, self.machine.device)
+        photos = self.stream.plan(prepared).read(seed, self.machine.part)
+        return batches(photos, size, self.preparation, self.machine.device)
 
 
 class Probe:
@@ -62,7 +63,7 @@ class Probe:
         rows = prepared.select("photo_id", "row")
         if seed is not None:
             rows = rows[np.random.default_rng(seed).permutation(len(rows))]
-        ids, places = share_of(rows, self.machine.part).to_numpy().T
+        ids, places = rows[share_of(len(rows), self.machine.part)].to_numpy().T
         for start in range(0, len(ids), size):
             features = torch.from_numpy(self.embeddings.vectors[places[start : start + size]])
             yield Batch(ids[start : start + size].tolist(), self.machine.send(features).float())

@@ -3,11 +3,13 @@
 import hashlib
 import random
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from numpy.typing import NDArray
 from upath import UPath
 
 from divshift import files, progress, shards
@@ -21,6 +23,40 @@ SHUFFLE_BYTES = 512 << 20
 SPARSE = 0.5
 
 Photo = tuple[int, bytes]
+Part = tuple[int, int]  # Which, of how many.
+
+
+@dataclass(frozen=True)
+class ReadPlan:
+    """Which photos to take from which shards. It uses no Polars, which hangs in a DataLoader's forked worker."""
+
+    shards: list[UPath]
+    photo_ids: list[NDArray[np.int64]]
+    reader: str
+
+    def __len__(self) -> int:
+        return sum(map(len, self.photo_ids))
+
+    def read(self, seed: int | None = None, part: Part = (0, 1)) -> Iterator[Photo]:
+        """Yield each photo of a part, shuffled if there is a seed."""
+        photos = self.share(part, seed)._in_order()
+        return photos if seed is None else _shuffled(photos, random.Random(seed * part[1] + part[0]))
+
+    def share(self, part: Part, seed: int | None = None) -> "ReadPlan":
+        """Parts differ in length by one at most, whatever the shards' sizes. A seed reorders the shards first."""
+        order = range(len(self.shards)) if seed is None else np.random.default_rng(seed).permutation(len(self.shards))
+        share, start, wanted = share_of(len(self), part), 0, {}
+        for shard in order:
+            ids = self.photo_ids[shard]
+            if len(mine := ids[max(share.start - start, 0) : max(share.stop - start, 0)]):
+                wanted[self.shards[shard]] = mine
+            start += len(ids)
+        return ReadPlan(list(wanted), list(wanted.values()), self.reader)
+
+    def _in_order(self) -> Iterator[Photo]:
+        for wanted, (ids, images) in zip(self.photo_ids, read_row_groups(self.shards, self.reader), strict=True):
+            held = dict(zip(ids, images, strict=True))
+            yield from ((photo_id, held[photo_id]) for photo_id in wanted.tolist())
 
 
 class PhotoStream:
@@ -50,31 +86,14 @@ class PhotoStream:
                 self._pack(located, pack)
         return photos.join(_read_index([pack]), on="photo_id", how="left", maintain_order="left")
 
-    def read(self, located: pl.DataFrame, seed: int | None = None, part: tuple[int, int] = (0, 1)) -> Iterator[Photo]:
-        """Yield a photo for each row, shuffled if there is a seed.
-
-        `part` is (which, of how many). Parts differ in length by one at most, whatever the shards' sizes.
-        """
-        names = located["shard"].unique().cast(pl.String).sort()
-        if seed is not None:
-            names = names.gather(np.random.default_rng(seed).permutation(len(names)))
-        rows = located.select("photo_id", pl.col("shard").cast(pl.String).cast(pl.Enum(names))).sort(
-            "shard", "photo_id"
-        )
-        photos = self._read_rows(share_of(rows, part))
-        return photos if seed is None else _shuffled(photos, random.Random(seed * part[1] + part[0]))
-
-    def _read_rows(self, rows: pl.DataFrame) -> Iterator[Photo]:
-        by_shard = rows.group_by("shard", maintain_order=True).agg("photo_id")
+    def plan(self, located: pl.DataFrame) -> ReadPlan:
+        by_shard = located.group_by(pl.col("shard").cast(pl.String)).agg(pl.col("photo_id").sort()).sort("shard")
         paths = [self.folder.parent / name for name in by_shard["shard"]]
-        row_groups = read_row_groups(paths, self.config.training.reader)
-        for wanted, (ids, images) in zip(by_shard["photo_id"], row_groups, strict=True):
-            held = dict(zip(ids, images, strict=True))
-            yield from ((photo_id, held[photo_id]) for photo_id in wanted.to_list())
+        return ReadPlan(paths, [ids.to_numpy() for ids in by_shard["photo_id"]], self.config.training.reader)
 
     def _pack(self, located: pl.DataFrame, pack: UPath) -> None:
         index, gathered, size = list[pl.DataFrame](), list[Photo](), 0
-        for photo in chain(self.read(located, seed=0), [None]):
+        for photo in chain(self.plan(located).read(seed=0), [None]):
             if photo:
                 gathered.append(photo)
                 size += len(photo[1])
@@ -87,9 +106,9 @@ class PhotoStream:
         shards.finish_pack(pack)
 
 
-def share_of(rows: pl.DataFrame, part: tuple[int, int]) -> pl.DataFrame:
+def share_of(count: int, part: Part) -> slice:
     which, parts = part
-    return rows[len(rows) * which // parts : len(rows) * (which + 1) // parts]
+    return slice(count * which // parts, count * (which + 1) // parts)
 
 
 def content_digest(photos: pl.DataFrame, columns: list[str]) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import shapely
 from upath import UPath
 
 from divshift import files
@@ -15,6 +16,8 @@ from divshift.errors import InputError, Problems, suggest
 from divshift.udfs.cover import Cover, widen
 from divshift.udfs.polygons import BOUNDS, PolygonFile, read_field, read_pieces
 from divshift.udfs.rasters import Raster, describe_raster
+
+OUTLINE_DEGREES = 0.02
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,15 @@ def cut_polygons(layers: Layers) -> tuple[Cover, pl.DataFrame]:
             _check_overlap(raster.grid in overlapping, raster.path, f"layers.{name}")
     problems.raise_any()
     return cover, pl.concat(tables, how="diagonal")
+
+
+def outline(pieces: pl.DataFrame, layers: Layers) -> pl.DataFrame:
+    """The corners of the kept regions' pieces, roughly, for the background of maps."""
+    kept = pieces.filter(pl.col("region").is_in(layers.kept_codes))
+    rings = shapely.get_exterior_ring(shapely.from_wkb(kept["_wkb"].to_list()))
+    corners, piece = shapely.get_coordinates(shapely.simplify(rings, OUTLINE_DEGREES), return_index=True)
+    longitude, latitude = corners.astype(np.float32).T
+    return pl.DataFrame({"piece": piece, "region": kept["region"][piece], "longitude": longitude, "latitude": latitude})
 
 
 def add_layer_values(points: pa.Table, layers: Layers) -> pa.Table:

@@ -44,6 +44,11 @@ def test_day_and_month_are_never_guessed(tmp_path):
     assert read(tmp_path, text, "dmy")[0] == [(1, 2, date(2020, 4, 3))]
 
 
+def test_a_point_among_decimal_commas_is_not_guessed(tmp_path):
+    with pytest.raises(InputError, match=r"line 3: latitude 28.359 can be read in two ways"):
+        read(tmp_path, "photo_id;latitude;day\n1;36,5;\n2;28.359;\n")
+
+
 def test_bad_rows_are_listed_by_line(tmp_path):
     rows, malformed = read(tmp_path, "photo_id,latitude,day\n1,95,\n2,3,,4\n3,NA,\n")
     assert rows == [(3, None, None)]

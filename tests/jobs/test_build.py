@@ -5,10 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import shapely
 
 import divshift
 from divshift.synthetic.dump import write_archive
-from tests.inputs import SMALL_RECIPE, assert_same_tables
+from divshift.synthetic.layers import write_polygons
+from tests.inputs import SMALL_RECIPE, TAXA, assert_same_tables, observation, write_inputs, write_raster, write_table
 
 RECIPE = [f"--set={override}" for override in SMALL_RECIPE]
 
@@ -42,3 +44,24 @@ def test_a_new_partition_needs_no_scan(world, store, cli, tmp_path):
         WHERE name = 'weekend'
     """
     assert sorted(divshift.open(copy).frame(query).to_series()) == ["Saturday", "Sunday"]
+
+
+def test_the_manuals_example_of_another_question_builds(cli, spark, tmp_path):
+    config = write_inputs(
+        tmp_path, [observation(n, 150, -33, taxon_id=7, observed_on=f"2020-06-{n + 1:02}") for n in range(7)]
+    )
+    taxa = [(47157, "48460/1", 40, "Lepidoptera"), (7, "48460/1/47157", 10, "Papilio aegeus")]
+    write_table(tmp_path / "dump/taxa.csv.gz", [dict(zip(TAXA[0], taxon, strict=True)) for taxon in taxa])
+    write_archive(tmp_path / "dump", tmp_path / "inaturalist-open-data-20261127.tar.gz")
+    (tmp_path / "layers").mkdir()
+    states = [shapely.box(141, south, 154, south + 5) for south in (-35, -30, -40)]
+    names = ["AU-NSW", "AU-QLD", "AU-VIC"]
+    write_polygons(tmp_path / "layers/ne_10m_admin_1_states_provinces.shp", states, "EPSG:4326", iso_3166_2=names)
+    write_raster(tmp_path / "layers/wc2.1_30s_bio_12.tif", [[1000.0]], west=140, north=-20, cell=20)
+    manual = (Path(__file__).parents[2] / "docs/your-own.md").read_text()
+    config.write_text(manual.split("```toml")[1].split("```")[0])
+    few = ["--set=filters.min_observations=1", "--set=filters.min_years=1"]
+    cli("build", config, "--store", tmp_path / "store", *few)
+    sizes = divshift.open(tmp_path / "store").manifest["partitions"]
+    assert [sizes[name] for name in ("weekend", "workday", "wet", "dry", "AU-NSW")] == [2, 5, 7, 0, 7]
+    assert "climate" in cli("study", "--labels-only", "--store", tmp_path / "store").out

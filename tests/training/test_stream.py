@@ -1,4 +1,5 @@
 import pytest
+from torch.utils.data import DataLoader
 
 import divshift
 from divshift.training.stream import PhotoStream
@@ -12,7 +13,7 @@ def open_stream(store, reader="petastorm"):
 
 def test_petastorm_streams_the_bytes_that_were_served(store, world):
     stream, located = open_stream(store)
-    photos = list(stream.read(located, seed=1))
+    photos = list(stream.plan(located).read(seed=1))
     assert sorted(photo_id for photo_id, _ in photos) == sorted(located["photo_id"])
     for photo_id, data in photos:
         assert data == next((world.parent / f"bucket/photos/{photo_id}").iterdir()).read_bytes()
@@ -21,7 +22,7 @@ def test_petastorm_streams_the_bytes_that_were_served(store, world):
 def test_the_seed_alone_sets_the_order(store):
     def order(reader, seed):
         stream, located = open_stream(store, reader)
-        return [photo_id for photo_id, _ in stream.read(located, seed)]
+        return [photo_id for photo_id, _ in stream.plan(located).read(seed)]
 
     assert order("petastorm", 0) == order("arrow", 0) != order("petastorm", 1)
 
@@ -29,6 +30,22 @@ def test_the_seed_alone_sets_the_order(store):
 @pytest.mark.parametrize("ranks", [2, 7])
 def test_ranks_get_even_shares_of_uneven_shards(store, ranks):
     stream, located = open_stream(store, "arrow")
-    shares = [[photo_id for photo_id, _ in stream.read(located, 3, (rank, ranks))] for rank in range(ranks)]
+    shares = [[photo_id for photo_id, _ in stream.plan(located).read(3, (rank, ranks))] for rank in range(ranks)]
     assert sorted(photo_id for share in shares for photo_id in share) == sorted(located["photo_id"])
     assert max(map(len, shares)) - min(map(len, shares)) <= 1
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_dataset_gives_each_photo_once_with_its_label_in_a_new_order_each_epoch(store, workers):
+    benchmark = divshift.open(store)
+    dataset = benchmark.dataset("XX-02", "train")
+    expected = benchmark.frame("SELECT photo_id, species_id FROM partitions WHERE name = 'XX-02' AND split = 'train'")
+    loader, orders = DataLoader(dataset, batch_size=50, num_workers=workers), []
+    for _ in range(2):
+        orders.append([])
+        for images, targets, photo_ids in loader:
+            assert images.shape[1:] == (3, 32, 32)
+            orders[-1] += zip(photo_ids.tolist(), (dataset.classes[target] for target in targets), strict=True)
+        assert sorted(orders[-1]) == sorted(expected.rows())
+    assert len(dataset) == len(expected)
+    assert orders[0] != orders[1]

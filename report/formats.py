@@ -1,0 +1,47 @@
+"""A table as text for the page, as CSV and as LaTeX."""
+
+import re
+import tempfile
+from pathlib import Path
+
+import duckdb
+
+from divshift.export import export
+from divshift.report.tables import Table
+
+LATEX = {
+    **{mark: f"\\{mark}" for mark in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}", "→": r"$\to$", "\u2212": "$-$"},
+}
+
+
+def heading(column: str) -> str:
+    return re.sub(r"\b(jsd|luc)\b", lambda word: word[0].upper(), column.replace("_", " "))
+
+
+def cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:z.3f}".replace("-", "\u2212")
+    return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def as_csv(table: Table, connection: duckdb.DuckDBPyConnection) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        export(connection.from_arrow(table.rows.to_arrow()), Path(folder, "table"), "csv")
+        return Path(folder, "table").read_bytes()
+
+
+def as_latex(table: Table) -> bytes:
+    """A booktabs table."""
+
+    def line(cells: map) -> str:
+        return " & ".join(" ".join(text.split()).translate(str.maketrans(LATEX)) for text in cells) + r" \\"
+
+    alignment = "".join("r" if kind.is_numeric() else "l" for kind in table.rows.dtypes)
+    lines = [
+        *(rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", line(map(heading, table.rows.columns)), r"\midrule"),
+        *(line(map(cell, row)) for row in table.rows.iter_rows()),
+        *(r"\bottomrule", r"\end{tabular}", ""),
+    ]
+    return "\n".join(lines).encode()

@@ -1,0 +1,114 @@
+"""Scores the predictions of a model that was trained elsewhere."""
+
+from dataclasses import dataclass
+
+import polars as pl
+from upath import UPath
+
+from divshift import files, values
+from divshift.benchmark import Benchmark
+from divshift.config import TOP_CLASSES, Config
+from divshift.delimited import Column, column_names, read_whole
+from divshift.errors import InputError, first_line, some
+from divshift.partitions import Partitions
+from divshift.stats.study import Experiment, Study, Task, plan_study
+
+COLUMNS = {
+    "photo_id": Column(values.INTEGER, may_be_blank=False),
+    **dict.fromkeys(["classes", "prediction", "species_id"], Column(values.TEXT, may_be_absent=True)),
+    **dict.fromkeys(["score", "probability", "rank"], Column(values.NUMBER, may_be_blank=False, may_be_absent=True)),
+}
+
+
+@dataclass
+class OwnModel:
+    recipe: str
+    predictions: pl.DataFrame
+    run: str
+    needs_photos: bool = False
+
+    def predict(self, task: Task, photos: pl.DataFrame) -> tuple[str, pl.DataFrame]:
+        return self.run, self.predictions
+
+
+def score_file(
+    path: UPath, trained_on: str, name: str, benchmark: Benchmark, config: Config
+) -> tuple[pl.DataFrame, list[str]]:
+    """The rows of `results` for each pair that the file has photos of, and remarks on what it lacks."""
+    predictions, strange = read_predictions(path, Partitions(benchmark, config).label_names())
+    study = Study(benchmark, config, OwnModel(name, predictions, files.digest(name, files.fingerprints([path]))))
+    given, wanted, experiments, remarks = predictions.select("photo_id"), [], [], []
+    pairs = [each for each in plan_study(config, ()) if each.train == trained_on and not each.same_test_set]
+    own = Experiment("in_domain", trained_on, trained_on, config.training.seed)
+    for each in [each for each in pairs if each.seed == own.seed and each.test != trained_on] + [own]:
+        pair = study.pair(each)
+        tested = pair.known(pair.away).select("photo_id")
+        if len(tested.join(given, on="photo_id")):
+            experiments.append(each)
+            wanted.append(tested)
+        elif each is own:
+            raise InputError(f"{path}: it has none of the test photos of {trained_on}. Check --train, and add them.")
+        elif len(tested):
+            remarks.append(f"{each.test} was not scored, since the file has none of its test photos.")
+    missing = pl.concat(wanted).unique().join(given, on="photo_id", how="anti")["photo_id"]
+    unknown = given.join(benchmark.frame("SELECT photo_id FROM photos"), on="photo_id", how="anti")["photo_id"]
+    for found, meaning in (
+        (missing, "test photos have no prediction, and count as wrong"),
+        (unknown, "photo ids are not in this release, and were ignored"),
+        (strange, "classes are not in this release, and count as wrong"),
+    ):
+        if len(found):
+            remarks.append(f"{len(found):,} {meaning}: {some(found.sort())}")
+    return study.run(experiments), remarks
+
+
+def read_predictions(path: UPath, names: dict[int, str]) -> tuple[pl.DataFrame, pl.Series]:
+    """Each `photo_id` with its `classes`, best first. Also gives the classes that name nothing."""
+    rows = _read(path)
+    if "classes" in rows.columns:
+        _refuse_repeats(rows, path, "Keep one row a photo.")
+        if rows.schema["classes"] == pl.String:
+            # Ids may be parted by anything. Names hold spaces, so they need commas, semicolons or bars.
+            ids, words = (
+                pl.col("classes").str.extract_all(each) for each in (r"[\d.]+", r"[^,;|\[\]'\" ][^,;|\[\]'\"]*")
+            )
+            rows = rows.with_columns(pl.when(pl.col("classes").str.contains(r"\p{L}")).then(words).otherwise(ids))
+        rows = rows.select("photo_id", prediction=pl.col("classes").cast(pl.List(pl.String))).explode("prediction")
+    elif order := [name for name in ("rank", "score", "probability") if name in rows.columns]:
+        rows = rows.sort(order[0], "prediction", descending=[order[0] != "rank", False], nulls_last=True)
+    else:
+        _refuse_repeats(rows, path, "Add a column `score` or `rank` to say which comes first.")
+    known = dict(zip(_plainly(pl.Series(names.values(), dtype=pl.String)), names, strict=True))
+    known |= {str(label): label for label in names}
+    given = rows["prediction"].cast(pl.String)
+    written = given.drop_nulls().unique()
+    labels = values.INTEGER.unusual(written.str.strip_chars(), None).cast(pl.String).fill_null(_plainly(written))
+    labels = labels.replace_strict(known, default=-1, return_dtype=pl.Int64)
+    rows = rows.select("photo_id", classes=given.replace_strict(written, labels, default=-1, return_dtype=pl.Int64))
+    return rows.group_by("photo_id").agg(pl.col("classes").head(TOP_CLASSES)), written.filter(labels == -1)
+
+
+def _plainly(names: pl.Series) -> pl.Series:
+    return names.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s_]+", " ").str.strip_chars()
+
+
+def _read(path: UPath) -> pl.DataFrame:
+    if path.suffix.lower() in (".parquet", ".pq"):
+        try:
+            rows = files.read_parquet(path).rename(str.lower).with_columns(pl.col("photo_id").cast(pl.Int64))
+        except (OSError, pl.exceptions.PolarsError) as error:
+            raise InputError(f"{path}: {first_line(error)}. Give Parquet with a column photo_id of numbers.") from None
+        header = set(rows.columns)
+    else:
+        rows, header = read_whole(path, COLUMNS), set(column_names(path, ["photo_id"]))
+    if header & {"classes", "prediction"}:
+        return rows
+    # Beside any other column, `species_id` is more likely to be the truth.
+    if "species_id" in header and header <= {"", *COLUMNS}:
+        return rows.rename({"species_id": "prediction"})
+    raise InputError(f"{path}: no column holds the predictions. Name it `prediction`, or `classes` if it is a list.")
+
+
+def _refuse_repeats(rows: pl.DataFrame, path: UPath, fix: str) -> None:
+    if len(repeated := rows["photo_id"].filter(rows["photo_id"].is_duplicated()).unique().sort()):
+        raise InputError(f"{path}: {len(repeated):,} photos have several rows ({some(repeated)}). {fix}")
