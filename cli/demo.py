@@ -44,14 +44,23 @@ def demo(
 
 
 def setup() -> None:
-    """Fetch Sedona's jars and the default weights now, rather than at first use."""
+    """Fetch Sedona's jars and the default weights ahead of their first use, and make Spark start faster."""
+    from importlib.util import find_spec
+
     from divshift import progress
     from divshift.config import Training
     from divshift.config_file import read_preset
-    from divshift.jobs.jvm import sedona_jars
-    from divshift.training.models import create_model
 
-    sedona_jars()
-    training = Training(**read_preset("nawc")["training"])
-    with progress.step(f"Fetching {training.model}"):
-        create_model(training, 0, pretrained=True)
+    if find_spec("pyspark"):
+        from divshift.jobs.jvm import sedona_jars
+        from divshift.jobs.warm_up import archive_classes
+
+        sedona_jars()
+        with progress.step("Recording a small build, so that Spark starts faster"), progress.silenced():
+            archive_classes()
+    if find_spec("timm"):
+        from divshift.training.models import create_model
+
+        training = Training(**read_preset("nawc")["training"])
+        with progress.step(f"Fetching {training.model}"):
+            create_model(training, 0, pretrained=True)

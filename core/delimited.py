@@ -22,8 +22,9 @@ from divshift.schemas import MALFORMED
 from divshift.values import BLANKS, TEXT, AmbiguousValue, Kind
 
 # Small enough to stay in the processor's cache between the passes over it.
-CHUNK_BYTES = 4 << 20
+CHUNK_BYTES = 8 << 20
 MAX_QUOTED_BYTES = 500
+NONE_MALFORMED = pl.DataFrame(schema=MALFORMED)
 DAMAGE: Any = (EOFError, gzip.BadGzipFile, isal_zlib.error, zlib.error, TarError)
 
 
@@ -90,6 +91,8 @@ class TableReader:
 
     def parse(self, block: Block, select: Callable[[Rows, Offsets], Offsets] | None = None) -> Parsed:
         """Parse a block, or only the rows that `select` picks from the well-formed ones."""
+        if not select and (clean := self._parse_if_clean(block)) is not None:
+            return Parsed(clean, NONE_MALFORMED, 0)
         rows, width = Rows(block, self.header, self.where), len(self.header.columns)
         whole, ragged = np.flatnonzero(rows.fields == width), np.flatnonzero(rows.fields != width)
         chosen = select(rows, whole) if select else whole
@@ -106,34 +109,58 @@ class TableReader:
         reasons |= {int(chosen[row]): reason for row, reason in faults.items()}
         if faults:
             values = values.filter(~pl.int_range(pl.len()).is_in(list(faults)))
-        return Parsed(values, self._malformed(rows, reasons), len(whole) - len(chosen))
+        return Parsed(values, self._malformed(rows, reasons) if reasons else NONE_MALFORMED, len(whole) - len(chosen))
 
     def _with_newlines(self, chunk: bytes) -> bytes:
         return chunk.replace(b"\r", b"\n") if self.bare_returns else chunk
 
-    def _split(self, data: bytes, block: Block) -> pl.DataFrame:
-        names = [name if name in self.columns else f"_{n}" for n, name in enumerate(self.header.columns)]
+    def _parse_if_clean(self, block: Block) -> pl.DataFrame | None:
+        """Most blocks have no flaw at all, and are read in less than half the time by not looking for where one is."""
+        if self.header.quoted:
+            return None
         try:
-            return (
-                pl.scan_csv(
-                    data,
-                    has_header=False,
-                    separator=self.header.separator,
-                    quote_char='"' if self.header.quoted else None,
-                    schema=dict.fromkeys(names, pl.String),
-                    raise_if_empty=False,
-                )
-                .select(list(self.columns))
-                .collect()
+            # Unused columns are read too, since only then is a row with too many fields an error.
+            parsed = self._read_csv(block.data, typed=True)
+        except pl.exceptions.PolarsError:
+            return None
+        values = self._usual_values(parsed)
+        separators = np.count_nonzero(np.frombuffer(block.data, np.uint8) == ord(self.header.separator))
+        blanks = tuple(parsed[name].null_count() * column.may_be_blank for name, column in self.columns.items())
+        is_clean = separators == len(parsed) * (parsed.width - 1) and values.null_count().row(0) == blanks
+        return values if is_clean else None
+
+    def _read_csv(self, data: bytes, typed: bool) -> pl.DataFrame:
+        schema = {
+            name if name in self.columns else f"_{n}": (
+                self.columns[name].kind.parsed_as if typed and name in self.columns else pl.String
             )
+            for n, name in enumerate(self.header.columns)
+        }
+        quote = '"' if self.header.quoted else None
+        rows = pl.scan_csv(
+            data,
+            has_header=False,
+            separator=self.header.separator,
+            quote_char=quote,
+            schema=schema,
+            raise_if_empty=False,
+        )
+        return (rows if typed else rows.select(list(self.columns))).collect()
+
+    def _split(self, data: bytes, block: Block) -> pl.DataFrame:
+        try:
+            return self._read_csv(data, typed=False)
         except pl.exceptions.ComputeError as error:
             raise InputError(
                 f"{at(self.where, block.line)} or later: {first_line(error)}. Save the table as UTF-8 text."
             ) from None
 
+    def _usual_values(self, text: pl.DataFrame) -> pl.DataFrame:
+        return text.select(column.kind.usual(pl.col(name)).alias(name) for name, column in self.columns.items())
+
     def _convert(self, text: pl.DataFrame) -> tuple[pl.DataFrame, dict[int, str]]:
         """The values of every row, and for each row that has a bad one, the first."""
-        values = text.select(column.kind.usual(pl.col(name)).alias(name) for name, column in self.columns.items())
+        values = self._usual_values(text)
         faults: dict[int, str] = {}
         _check_decimal_mark(text, values)
         for name, column in reversed(self.columns.items()):

@@ -87,8 +87,7 @@ class Rows:
 
     def __init__(self, block: Block, header: Header, where: str) -> None:
         self.block, self.bytes = block, np.frombuffer(block.data, np.uint8)
-        self.marks, closes_row = self._find_marks(header, where)
-        last_marks = np.flatnonzero(closes_row)
+        self.marks, last_marks = self._find_marks(header, where)
         self.fields = np.diff(last_marks, prepend=-1)
         self.first_marks = last_marks - self.fields + 1
         self.ends = self.marks[last_marks] + 1
@@ -112,21 +111,21 @@ class Rows:
             return [None] * len(offsets)
         return (self.block.line + np.searchsorted(np.flatnonzero(self.bytes == NEWLINE), offsets)).tolist()
 
-    def _find_marks(self, header: Header, where: str) -> tuple[Offsets, NDArray[np.bool_]]:
+    def _find_marks(self, header: Header, where: str) -> tuple[Offsets, Offsets]:
         """The offset of every separator and row end, and which of them are row ends."""
         separator = ord(header.separator)
         if header.quoted:
             marks = np.flatnonzero((self.bytes == separator) | (self.bytes == NEWLINE) | (self.bytes == QUOTE))
         else:
             marks = np.flatnonzero(self.bytes <= NEWLINE)  # One comparison finds tabs and line ends.
-        found = self.bytes[marks]
+        found = self.bytes.take(marks)
         counts = (found == separator) | (found == NEWLINE)
         if header.quoted:
             self._check_quotes(marks[found == QUOTE], separator, where)
             counts &= ~np.logical_xor.accumulate(found == QUOTE)
         if not counts.all():
             marks, found = marks[counts], found[counts]
-        return marks, found == NEWLINE
+        return marks, np.flatnonzero(found == NEWLINE)
 
     def _check_quotes(self, quotes: Offsets, separator: int, where: str) -> None:
         """A stray quote would swallow the rows after it, and they would go uncounted."""

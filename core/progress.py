@@ -28,6 +28,15 @@ def say(message: str) -> None:
 
 
 @contextmanager
+def silenced() -> Iterator[None]:
+    console.quiet = True
+    try:
+        yield
+    finally:
+        console.quiet = False
+
+
+@contextmanager
 def step(title: str, measure: Callable[[], str] | None = None, minor: bool = False) -> Iterator[Step]:
     """Show that work is going on. `measure` is polled where the work runs in another process.
 

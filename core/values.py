@@ -29,6 +29,8 @@ class Kind:
     usual: Callable[[pl.Expr], pl.Expr]
     # Other spellings, tried only where `usual` fails. It is given stripped text.
     unusual: Callable[[pl.Series, DateOrder | None], pl.Series]
+    # What the CSV parser may make of the text by itself, for `usual` to finish.
+    parsed_as: type[pl.DataType] = pl.String
 
 
 def _usual_integer(text: pl.Expr) -> pl.Expr:
@@ -55,7 +57,7 @@ def number(low: float, high: float, description: str) -> Kind:
         plain = plain.str.replace_all(r"[' \u00a0\u202f](\d{3})", "${1}")
         return text.to_frame().select(usual(plain)).to_series()
 
-    return Kind(description, usual, unusual)
+    return Kind(description, usual, unusual, pl.Float64)
 
 
 def _usual_date(text: pl.Expr) -> pl.Expr:
@@ -125,7 +127,7 @@ def _as_it_is(text: pl.Series, _: DateOrder | None) -> pl.Series:
 
 TEXT = Kind("text", lambda text: text.str.strip_chars().replace("", None), _as_it_is)
 UUID = Kind("an id", lambda text: pl.when(text.str.len_bytes() == 36).then(text), _as_it_is)
-INTEGER = Kind("a whole number", _usual_integer, _unusual_integer)
+INTEGER = Kind("a whole number", _usual_integer, _unusual_integer, pl.Int64)
 NUMBER = number(-1e300, 1e300, "a number")
 LATITUDE = number(-90, 90, "a latitude")
 LONGITUDE = number(-360, 360, "a longitude")

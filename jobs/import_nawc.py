@@ -7,18 +7,18 @@ import sys
 from collections import Counter
 from functools import partial
 
-from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 from upath import UPath
 
 import divshift
 from divshift import files
-from divshift.config import Config
+from divshift.config import Config, Partition
 from divshift.errors import InputError
 from divshift.jobs import parquet, stages
 from divshift.jobs.build import ROWS_PER_TASK
 from divshift.jobs.manifest import Facts, describe_release
-from divshift.jobs.observations import SPECIES_COLUMNS, count_by_observer, finish_observations
+from divshift.jobs.observations import SPECIES_COLUMNS, count_by_observer, derive_columns
 from divshift.jobs.session import enable_sedona, sized_for, spark_session
 from divshift.jobs.tasks import run_tasks, spark_step
 from divshift.store import Release, Store
@@ -62,26 +62,23 @@ def _write_tables(rows: DataFrame, names: list[str], config: Config, draft: UPat
     firsts = _first_of_each(rows, "observation_uuid", "photo_id").withColumn(
         "region_distance_m", F.lit(None).cast("double")
     )
-    split = F.col(f"split_{names.index('random')}") if "random" in names else F.lit(None).cast("string")
-    given = {"split": split, "labelled": F.col("species").isNotNull()}
-    kept, nulls = stages.save_observations(
-        finish_observations(count_by_observer(firsts), config, layers, given), layers, draft
-    )
+    split = F.col(f"_split_{names.index('random')}") if "random" in names else F.lit(None).cast("string")
+    observations = derive_columns(count_by_observer(firsts), config)
+    observations = observations.withColumns({"split": split, "labelled": F.col("species").isNotNull()})
+    kept, nulls = stages.save_observations(observations, config, layers, None, draft)
 
-    splits = [f"split_{number}" for number in range(len(names))]
+    splits = [f"_split_{number}" for number in range(len(names))]
     role, photo = F.to_json(F.struct("species_id", *splits)), Window.partitionBy("photo_id")
     photos = rows.withColumn("contested", F.min(role).over(photo) != F.max(role).over(photo))
     photos = _first_of_each(photos, "photo_id", "observation_uuid")
     credit = F.concat(F.lit("iNaturalist user "), F.col("observer_id").cast("string")).alias("attribution")
     extension = F.lit("png").alias("extension")
     parquet.write(
-        photos.select("photo_id", "observation_uuid", extension, "license", credit, "contested", "path"),
+        photos.select("photo_id", "observation_uuid", extension, "license", credit, "species_id", "contested", "path"),
         draft / "photos",
     )
-    members = photos.where("species_id IS NOT NULL AND NOT contested").select(
-        _memberships(names, splits), "photo_id", "observation_uuid", "species_id"
-    )
-    sizes = stages.save_partitions(members.where("split IS NOT NULL"), config, draft)
+    members = photos.where("NOT contested").select("photo_id", "observation_uuid", "species_id", *splits)
+    sizes = stages.save_partitions(members, dict.fromkeys(names, Partition()), config, draft)
 
     stages.write_funnel(Counter(rows=kept, kept=kept), draft)
     distinct = files.count_rows(draft / "photos")
@@ -108,13 +105,6 @@ def _first_of_each(rows: DataFrame, key: str, order: str) -> DataFrame:
     """Labelled rows come first."""
     place = F.row_number().over(Window.partitionBy(key).orderBy(F.col("species").asc_nulls_last(), order))
     return rows.withColumn("_place", place).where("_place = 1").drop("_place")
-
-
-def _memberships(names: list[str], splits: list[str]) -> Column:
-    pairs = zip(names, splits, strict=True)
-    return F.inline(
-        F.array(*(F.struct(F.lit(name).alias("name"), F.col(split).alias("split")) for name, split in pairs))
-    )
 
 
 if __name__ == "__main__":

@@ -41,16 +41,22 @@ def java_home() -> Path:
     found = [*(shutil.which(Path(home, "bin", "java")) for home in homes if home), shutil.which("java")]
     unsuitable = ""
     for java in filter(None, found):
-        output = subprocess.run([java, "-XshowSettings:properties", "-version"], capture_output=True, text=True)
-        properties = dict(re.findall(r"(java\.[\w.]+) = (.*)", output.stderr))
-        major = properties.get("java.specification.version", "0").removeprefix("1.")
-        if int(major) in supported:
-            return Path(properties["java.home"])
+        major, home = java_version(Path(java))
+        if major in supported:
+            return home
         unsuitable = unsuitable or f" ({java} is Java {major})"
     raise InputError(
         f"Spark needs Java {' or '.join(map(str, supported))}, and none was found{unsuitable}. "
         "Install it (for example `apt-get install openjdk-17-jre-headless`), or point JAVA_HOME at it."
     )
+
+
+def java_version(java: Path) -> tuple[int, Path]:
+    """A Java's major version, and its home."""
+    output = subprocess.run([java, "-XshowSettings:properties", "-version"], capture_output=True, text=True)
+    properties = dict(re.findall(r"(java\.[\w.]+) = (.*)", output.stderr))
+    major = properties.get("java.specification.version", "0").removeprefix("1.")
+    return int(major), Path(properties.get("java.home", ""))
 
 
 def sedona_packages(spark_version: str | None = None) -> list[str]:
@@ -91,3 +97,9 @@ def _fetch_jar(package: str, target: Path) -> None:
         if not Path(scratch, target.name).exists():
             raise InputError(f"{package} could not be downloaded. Check the network, or put its jar at {target}.")
         Path(scratch, target.name).replace(target)
+
+
+def class_archive(java: Path, jars: Sequence[Path]) -> Path:
+    """Where `divshift setup` keeps the classes that a build loads, ready parsed. It halves Spark's start."""
+    inputs = files.fingerprints(map(files.locate, [java / "bin/java", spark_home() / "jars", *jars]))
+    return Path(files.machine_cache().path, "classes", f"{files.digest(inputs)}.jsa")

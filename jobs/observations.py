@@ -1,18 +1,13 @@
 """The transforms that turn scanned rows into the `observations`, `species` and `photos` tables."""
 
-from collections.abc import Iterator
 from datetime import date
 
-import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_type
-from pyspark.sql.types import StructType
 
 from divshift.config import Config, Filters
 from divshift.jobs.session import shuffle_tasks
 from divshift.jobs.splits import outing, split_key, split_of
-from divshift.udfs.layers import Layers, add_layer_values
 
 BASE_COLUMNS = {
     "observation_uuid": "string",
@@ -39,16 +34,6 @@ SPECIES_COLUMNS = ["species_id", "species", "genus_id", "genus", "family_id", "f
 
 def labelled() -> Column:
     return (F.col("quality_grade") == "research") & F.col("species_id").isNotNull()
-
-
-def mark_duplicates(rows: DataFrame) -> DataFrame:
-    """Add `_copy`, which is 1 for the row that stands for its UUID. If the rows disagree, none does."""
-    content = F.xxhash64(*(F.coalesce(F.col(name).cast("string"), F.lit("")) for name in rows.columns))
-    same = Window.partitionBy("observation_uuid").orderBy("_content")
-    whole = same.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
-    disagree = F.min("_content").over(whole) != F.max("_content").over(whole)
-    copy = F.row_number().over(same) + disagree.cast("int")
-    return rows.withColumn("_content", content).select(*rows.columns, copy.alias("_copy"))
 
 
 def common_species(located: DataFrame, names: DataFrame, filters: Filters) -> DataFrame:
@@ -80,35 +65,22 @@ def count_by_observer(rows: DataFrame) -> DataFrame:
     return rows.withColumn("observer_observations", F.when(~anonymous, F.count("*").over(observer)))
 
 
-def add_layers(rows: DataFrame, layers: Layers) -> DataFrame:
+def derive_columns(rows: DataFrame, config: Config) -> DataFrame:
+    return rows.withColumns(
+        {
+            "year": F.year("observed_on"),
+            "weekday": F.weekday("observed_on") + 1,
+            "labelled": labelled(),
+            "outing": F.xxhash64(outing()),
+            "split": split_of(split_key(config.split), config.split),
+            **{name: _during(spans) for name, spans in config.events.items()},
+        }
+    )
+
+
+def in_bands(rows: DataFrame) -> DataFrame:
     """Each task takes a band of latitudes, so that few of a raster's blocks are decoded by two."""
-    types = {column.name: column.labels.type for column in layers.polygons} | layers.types
-    schema = StructType()
-    for name in (*rows.columns, *layers.rasters):
-        schema.add(name, from_arrow_type(types[name]) if name in types else rows.schema[name].dataType)
-
-    def sample(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        if band := list(batches):
-            yield from add_layer_values(pa.Table.from_batches(band), layers).to_batches()
-
-    banded = rows.repartitionByRange(shuffle_tasks(rows.sparkSession), "latitude")
-    return banded.mapInArrow(sample, schema)  # type: ignore[arg-type]
-
-
-def finish_observations(
-    rows: DataFrame, config: Config, layers: list[str], given: dict[str, Column] | None = None
-) -> DataFrame:
-    """`given` columns replace those that would be derived."""
-    derived = {
-        "year": F.year("observed_on"),
-        "weekday": F.weekday("observed_on") + 1,
-        "labelled": labelled(),
-        "outing": F.xxhash64(outing()),
-        "split": split_of(split_key(config.split), config.split),
-        **{name: _during(spans) for name, spans in config.events.items()},
-        "geometry": F.expr("ST_Point(longitude, latitude)"),
-    }
-    return rows.withColumns(derived | (given or {})).select(*BASE_COLUMNS, *config.events, *layers, "geometry")
+    return rows.repartitionByRange(shuffle_tasks(rows.sparkSession), "latitude")
 
 
 def event_years(spans: list[tuple[date, date]]) -> set[int]:
@@ -128,8 +100,9 @@ def rank_photo_rows(photos: DataFrame, observations: DataFrame, filters: Filters
     whole = same.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
     role = F.xxhash64("species_id", "split")
     allowed = F.col("license").isin([name.upper() for name in filters.licenses or ()])
-    return photos.join(owners, "observation_uuid", "inner").select(
+    return photos.join(owners.hint("shuffle_hash"), "observation_uuid", "inner").select(
         *photos.columns,
+        "species_id",
         (F.min(role).over(whole) != F.max(role).over(whole)).alias("contested"),
         F.row_number().over(same).alias("_copy"),
         (F.lit(True) if filters.licenses is None else F.coalesce(allowed, F.lit(False))).alias("_licensed"),

@@ -23,9 +23,8 @@ def read(spark: SparkSession, folder: UPath, partitioned_by: str | None = None) 
     return spark.read.schema(schema).parquet(files.spark_url(folder), recursiveFileLookup=True)
 
 
-def write(rows: DataFrame, folder: UPath, partitioned_by: str | None = None, **options: str) -> None:
-    writer = rows.write.options(**{"compression": "snappy"} | options)
-    writer.save(files.spark_url(folder), options.get("format", "parquet"), partitionBy=partitioned_by)
+def write(rows: DataFrame, folder: UPath) -> None:
+    rows.write.parquet(files.spark_url(folder), compression="snappy")
 
 
 class Counted:

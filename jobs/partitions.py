@@ -1,7 +1,5 @@
 """Assigns labelled photos to partitions."""
 
-from collections.abc import Iterator
-
 import pyarrow as pa
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -13,8 +11,6 @@ from divshift.config import BlocksSampler, Config, Partition
 from divshift.errors import InputError, Problems, first_line
 from divshift.jobs.observations import BASE_COLUMNS
 from divshift.jobs.splits import grid_cell, split_of
-from divshift.schemas import PARTITIONS
-from divshift.udfs.samplers import draw_quotas
 
 
 def check_conditions(spark: SparkSession, config: Config, layer_types: dict[str, pa.DataType]) -> None:
@@ -29,30 +25,24 @@ def check_conditions(spark: SparkSession, config: Config, layer_types: dict[str,
     problems.raise_any()
 
 
-def assign_partitions(observations: DataFrame, photos: DataFrame, config: Config) -> DataFrame:
-    """One row for each labelled photo in each partition that it is in."""
-    # Until the end there is a row a photo, and a column of splits for each rule: null where it is no member.
-    rules = {f"_split_{index}": entry for index, entry in enumerate(config.partitions.items())}
+def rule_columns(partitions: dict[str, Partition]) -> dict[str, tuple[str, Partition]]:
+    return {f"_split_{index}": entry for index, entry in enumerate(partitions.items())}
+
+
+def memberships(observations: DataFrame, photos: DataFrame, config: Config) -> DataFrame:
+    """A row for each labelled photo, with its split under each rule and its draws. A task has whole species."""
+    rules = rule_columns(config.partitions)
     members = observations.where("labelled").select(
-        "observation_uuid",
-        "species_id",
-        "observer_id",
-        "observed_on",
+        *("observation_uuid", "species_id", "observer_id", "observed_on"),
         *(_split_if_member(rule, config).alias(column) for column, (_, rule) in rules.items()),
         *(_name(name, rule).alias(f"{column}_name") for column, (name, rule) in rules.items() if rule.each),
     )
-    rows = photos.where("NOT contested").select("photo_id", "observation_uuid")
-    rows = _apply_quotas(rows.join(members, "observation_uuid", "inner"), rules, config.split.seed)
-    memberships = F.array(
-        *(
-            F.struct(
-                (F.col(f"{column}_name") if rule.each else F.lit(name)).alias("name"), F.col(column).alias("split")
-            )
-            for column, (name, rule) in rules.items()
-        )
-    )
-    exploded = rows.select("photo_id", "observation_uuid", "species_id", F.inline(memberships))
-    return exploded.where("name IS NOT NULL AND split IS NOT NULL").select("name", *PARTITIONS)
+    # Shuffled by species alone, the join's result needs no second shuffle.
+    members = members.repartition("species_id").hint("shuffle_hash")
+    rows = photos.where("NOT contested").select("photo_id", "observation_uuid", "species_id").repartition("species_id")
+    keys = {"_observation_draw": "observation_uuid", "_observer_draw": "observer_id", "_photo_draw": "photo_id"}
+    draws = {draw: F.xxhash64(F.lit(config.split.seed), key) for draw, key in keys.items()}
+    return rows.join(members, ["species_id", "observation_uuid"], "inner").withColumns(draws)
 
 
 def _split_if_member(rule: Partition, config: Config) -> Column:
@@ -66,24 +56,6 @@ def _name(pattern: str, rule: Partition) -> Column:
     assert rule.each
     before, after = pattern.split("*")
     return F.concat(F.lit(before), F.expr(rule.each).cast("string"), F.lit(after))
-
-
-def _apply_quotas(rows: DataFrame, rules: dict[str, tuple[str, Partition]], seed: int) -> DataFrame:
-    samplers = {
-        column: rule.sampler
-        for column, (_, rule) in rules.items()
-        if rule.sampler and not isinstance(rule.sampler, BlocksSampler)
-    }
-    if not samplers:
-        return rows
-    keys = {"_observation_draw": "observation_uuid", "_observer_draw": "observer_id", "_photo_draw": "photo_id"}
-    rows = rows.withColumns({draw: F.xxhash64(F.lit(seed), key) for draw, key in keys.items()})
-
-    def draw(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        if whole_species := list(batches):
-            yield from draw_quotas(pa.Table.from_batches(whole_species), samplers).to_batches()
-
-    return rows.repartition("species_id").mapInArrow(draw, rows.schema)  # type: ignore[arg-type]
 
 
 def _check_condition(empty: DataFrame, name: str, rule: Partition) -> None:

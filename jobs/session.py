@@ -92,7 +92,8 @@ def sized_for(spark: SparkSession, amount: float, per_task: float) -> Iterator[N
     tasks = cores * (int(amount / per_task / cores) + 1)
     # Adaptive planning would broadcast tables that grow with the dump, and it adds a job per shuffle.
     values = {"spark.sql.shuffle.partitions": tasks, "spark.sql.adaptive.enabled": False}
-    with settings(spark, values | {"spark.sql.autoBroadcastJoinThreshold": -1}, unless_set=True):
+    values |= {"spark.sql.autoBroadcastJoinThreshold": -1, "spark.sql.requireAllClusterKeysForCoPartition": False}
+    with settings(spark, values, unless_set=True):
         yield
 
 
@@ -105,13 +106,17 @@ def log_file() -> Path:
 
 
 def _launch_jvm(conf: dict[str, str]) -> None:
-    os.environ |= {"JAVA_HOME": str(jvm.java_home()), "SCARF_NO_ANALYTICS": "true"}
+    java = jvm.java_home()
+    os.environ |= {"JAVA_HOME": str(java), "SCARF_NO_ANALYTICS": "true"}
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     jars = [str(jar) for jar in jvm.sedona_jars()]
     logging = Path(str(package_files("divshift.conf") / "log4j2.properties")).as_uri()
+    options, archive = [f"-Dlog4j2.configurationFile={logging}"], jvm.class_archive(java, jvm.sedona_jars())
+    if archive.exists():
+        options.append(f'-XX:SharedArchiveFile="{archive}"')
     additions = [
         ("spark.driver.extraClassPath", os.pathsep, jars),
-        ("spark.driver.extraJavaOptions", " ", [f"-Dlog4j2.configurationFile={logging}"]),
+        ("spark.driver.extraJavaOptions", " ", options),
         ("spark.jars", ",", [] if conf["spark.master"].startswith("local") else jars),
     ]
     for key, separator, values in additions:

@@ -1,7 +1,7 @@
 """The stages of a build. Each is one Spark action: it reads Parquet, transforms it and writes Parquet."""
 
 from collections import Counter
-from urllib.parse import unquote
+from functools import partial
 
 import polars as pl
 from pyspark.sql import DataFrame, SparkSession
@@ -9,17 +9,18 @@ from pyspark.sql import functions as F
 from upath import UPath
 
 from divshift import files, progress
-from divshift.config import Config
+from divshift.config import Config, Partition
 from divshift.errors import InputError, Problems
 from divshift.jobs import observations as transforms
 from divshift.jobs import parquet
 from divshift.jobs.manifest import Facts
-from divshift.jobs.partitions import assign_partitions
+from divshift.jobs.partitions import memberships, rule_columns
 from divshift.jobs.polygon_join import join_polygons
 from divshift.jobs.scan import Scan
-from divshift.jobs.tasks import spark_step
+from divshift.jobs.tasks import for_each_task, spark_step
 from divshift.schemas import FUNNEL, PARTITIONS
 from divshift.store import Release
+from divshift.udfs import writing
 from divshift.udfs.cleaning import REASONS
 from divshift.udfs.dump import TABLES
 from divshift.udfs.layers import Layers
@@ -33,14 +34,16 @@ def locate(
     """Join the polygons, and keep the distinct observations in kept regions. Returns their number."""
     with spark_step(spark, "Joining polygons"):
         files.write_parquet(draft / WORK / "pieces" / "pieces.parquet", pieces, compression="uncompressed")
-        points = transforms.mark_duplicates(parquet.read(spark, scan.folder / "observations"))
+        points = parquet.read(spark, scan.folder / "observations")
         joined = join_polygons(points, parquet.read(spark, draft / WORK / "pieces"), layers.polygons)
         inside = F.coalesce(F.col("region").isin(layers.kept_codes), F.lit(False))
         keep, counted = inside & (F.col("_copy") == 1), parquet.Counted()
         joined = counted.watch(joined, outside_regions=F.count_if(~inside), duplicate=F.count_if(inside & ~keep))
         parquet.write(joined.where(keep).drop("_copy"), draft / WORK / "located")
     funnel.update(counted.counts)
-    return funnel["scanned"] - sum(counted.counts.values())
+    located = files.count_rows(draft / WORK / "located")
+    assert located + sum(counted.counts.values()) == funnel["scanned"], "every scanned row must be accounted for"
+    return located
 
 
 def write_species(spark: SparkSession, scan: Scan, config: Config, draft: UPath) -> None:
@@ -58,21 +61,20 @@ def write_observations(
             parquet.read(spark, draft / WORK / "located")
             .transform(transforms.drop_rare_species, parquet.read(spark, draft / "species"))
             .transform(transforms.count_by_observer)
-            .transform(transforms.add_layers, layers)
-            .transform(transforms.finish_observations, config, list(layers.types))
+            .transform(transforms.in_bands)
+            .transform(transforms.derive_columns, config)
         )
-        funnel["kept"], nulls = save_observations(rows, list(layers.types), draft)
+        funnel["kept"], nulls = save_observations(rows, config, list(layers.types), layers, draft)
     return nulls
 
 
-def save_observations(rows: DataFrame, layers: list[str], draft: UPath) -> tuple[int, dict[str, int]]:
-    """Returns their number, and each layer's number of nulls."""
-    counted = parquet.Counted()
-    rows = counted.watch(rows, _all=F.count("*"), **{name: F.count(name) for name in layers})
-    # Without the empty CRS, Sedona records an unknown one instead of GeoParquet's default, WGS84.
-    parquet.write(rows, draft / "observations", "region", format="geoparquet", **{"geoparquet.crs": ""})
-    counts = counted.counts
-    return counts["_all"], {name: counts["_all"] - counts[name] for name in layers}
+def save_observations(
+    rows: DataFrame, config: Config, names: list[str], layers: Layers | None, draft: UPath
+) -> tuple[int, dict[str, int]]:
+    """Returns their number, and the number of nulls in each of the named layers."""
+    columns = [*transforms.BASE_COLUMNS, *config.events, *names]
+    values = for_each_task(rows, partial(writing.write_observations, draft / "observations", columns, layers))
+    return values["observation_uuid"], {name: values["observation_uuid"] - values[name] for name in names}
 
 
 def check_layers_have_values(layers: Layers, nulls: dict[str, int], kept: int) -> None:
@@ -89,6 +91,7 @@ def check_layers_have_values(layers: Layers, nulls: dict[str, int], kept: int) -
 
 def write_photos(spark: SparkSession, scan: Scan, config: Config, draft: UPath) -> dict[str, int]:
     """Returns what became of every row of the dump's photos."""
+    assert files.count_rows(scan.folder / "photos") == scan.of("photos")["scanned"], "the scan must be whole"
     with spark_step(spark, "Matching photos"):
         observations = parquet.read(spark, draft / "observations", "region")
         rows = transforms.rank_photo_rows(parquet.read(spark, scan.folder / "photos"), observations, config.filters)
@@ -129,15 +132,14 @@ def write_partitions(spark: SparkSession, config: Config, draft: UPath) -> dict[
     with spark_step(spark, "Assigning partitions"):
         observations = parquet.read(spark, draft / "observations", "region")
         observations = observations.withColumn("geometry", F.expr("ST_Point(longitude, latitude)"))
-        members = assign_partitions(observations, parquet.read(spark, draft / "photos"), config)
-        return save_partitions(members, config, draft)
+        members = memberships(observations, parquet.read(spark, draft / "photos"), config)
+        return save_partitions(members, config.partitions, config, draft)
 
 
-def save_partitions(members: DataFrame, config: Config, draft: UPath) -> dict[str, int]:
+def save_partitions(members: DataFrame, rules: dict[str, Partition], config: Config, draft: UPath) -> dict[str, int]:
     """Returns each partition's number of photos."""
     folder = draft / "partitions"
-    parquet.write(members, folder, "name")
-    sizes = {unquote(path.name.removeprefix("name=")): files.count_rows(path) for path in folder.glob("name=*")}
+    sizes = for_each_task(members, partial(writing.write_partitions, folder, rule_columns(rules)))
     if not sizes:
         files.write_parquet(folder / "name=none" / "schema.parquet", pl.DataFrame(schema=PARTITIONS))
     return {name: 0 for name in config.partition_names() if "*" not in name} | dict(sorted(sizes.items()))

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import pyarrow as pa
+from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession
 
 from divshift import progress
@@ -36,6 +37,16 @@ def run_tasks(spark: SparkSession, work: Callable[[Item], Counter[str]], items: 
                 yield counts_batch(work(items[index]))
 
     return add_up(spark.range(len(items), numPartitions=len(items)).mapInArrow(task, COUNTS))  # type: ignore[arg-type]
+
+
+def for_each_task(rows: DataFrame, work: Callable[[pa.Table, int], Counter[str]]) -> Counter[str]:
+    """Give `work` all the rows of each task that has any, with the task's number."""
+
+    def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        if (whole := list(batches)) and (context := TaskContext.get()):
+            yield counts_batch(work(pa.Table.from_batches(whole), context.partitionId()))
+
+    return add_up(rows.mapInArrow(task, COUNTS))  # type: ignore[arg-type]
 
 
 def spark_step(spark: SparkSession, title: str) -> AbstractContextManager[progress.Step]:

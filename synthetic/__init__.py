@@ -40,6 +40,10 @@ def generate(world: World, folder: Path, photos: bool = True) -> Path:
     write_layers(world, folder / "layers")
     if photos:
         write_photos(world, folder / "bucket")
+    return write_config(world, folder)
+
+
+def write_config(world: World, folder: Path) -> Path:
     pairs = list(permutations(world.region_codes[:3], 2))
     config = folder / "build.toml"
     config.write_text(CONFIG.format(regions=json.dumps(world.region_codes), pairs=json.dumps(pairs)))

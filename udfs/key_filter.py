@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from divshift.lines import Offsets, Rows
 
 UUID_BYTES = 36
-SLOTS_PER_KEY = 16
+KEYS_PER_WORD = 3
+PATTERNS = np.bitwise_or.reduce(np.uint64(1) << np.random.default_rng(0).integers(0, 64, (6, 1 << 16), np.uint64))
 LOWER_CASE = np.uint64(0x2020202020202020)
 MIX = np.uint64(0x9E3779B97F4A7C15)
 
@@ -18,22 +19,24 @@ class KeyFilter:
     """Never misses a wanted UUID. The few others that it lets by are dropped by the join that follows."""
 
     def __init__(self, wanted: Iterable[pl.Series]) -> None:
-        self.hashes = np.unique(np.concatenate([np.zeros(1, np.uint64), *map(_hash_series, wanted)]))
-        bits = (len(self.hashes) * SLOTS_PER_KEY).bit_length()
-        self.shift = np.uint64(64 - bits)
-        self.slots = np.zeros(1 << bits, bool)
-        self.slots[self.hashes >> self.shift] = True
+        hashes = np.concatenate([np.zeros(1, np.uint64), *map(_hash_series, wanted)])
+        # A Bloom filter whose bits for a key lie in one word, so that a test is one read of memory.
+        bits = (len(hashes) // KEYS_PER_WORD + 1).bit_length()
+        self.shift, self.words = np.uint64(64 - bits), np.zeros(1 << bits, np.uint64)
+        np.bitwise_or.at(self.words, *self._places(hashes))
 
     def select(self, rows: Rows, among: Offsets, column: int) -> Offsets:
         starts, ends = rows.field(among, column)
         # A key that is padded, quoted or no UUID goes on to the parser.
-        passes = ends - starts != UUID_BYTES
-        usual = np.flatnonzero(~passes)
-        hashes = _hash_at(rows.block.data, starts[usual])
-        likely = np.flatnonzero(self.slots[hashes >> self.shift])
-        nearest = self.hashes[np.searchsorted(self.hashes, hashes[likely], side="right") - 1]
-        passes[usual[likely[nearest == hashes[likely]]]] = True
-        return among[passes]
+        unusual = ends - starts != UUID_BYTES
+        if unusual.all():
+            return among
+        word, mask = self._places(_hash_at(rows.block.data, np.where(unusual, 0, starts)))
+        return among[unusual | (self.words[word] & mask == mask)]
+
+    def _places(self, hashes: NDArray[np.uint64]) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
+        chosen = (hashes >> np.uint64(20)).astype(np.uint16)
+        return (hashes >> self.shift).view(np.int64), PATTERNS.take(chosen)
 
 
 def _hash_series(uuids: pl.Series) -> NDArray[np.uint64]:
@@ -44,4 +47,5 @@ def _hash_series(uuids: pl.Series) -> NDArray[np.uint64]:
 def _hash_at(text: bytes, starts: Offsets) -> NDArray[np.uint64]:
     """Mixes a UUID's first and last eight characters, whatever their case."""
     words: NDArray[np.uint64] = np.ndarray((max(len(text) - 7, 0),), np.uint64, text, strides=(1,))
-    return ((words[starts] | LOWER_CASE) * MIX + (words[starts + (UUID_BYTES - 8)] | LOWER_CASE)) * MIX
+    mixed = (words[starts] | LOWER_CASE) * MIX + (words[starts + (UUID_BYTES - 8)] | LOWER_CASE)
+    return (mixed ^ mixed >> np.uint64(32)) * MIX

@@ -57,7 +57,7 @@ def partitions_in(table: UPath) -> list[str]:
 
 
 def convert(source: Source, rows_folder: UPath, malformed_folder: UPath, table: UPath) -> Counter[str]:
-    """Write the table as Parquet, with a column `split_<n>` for the nth of its partitions."""
+    """Write the table as Parquet, with a column `_split_<n>` for the nth of its partitions."""
     counts, waiting, malformed = Counter[str](), list[pl.DataFrame](), [pl.DataFrame(schema=MALFORMED)]
     partitions = partitions_in(table)
     for number, parsed in enumerate(chain(read_table(table, COLUMNS, source.date_order), [None])):
@@ -90,5 +90,5 @@ def _rename(rows: pl.DataFrame, partitions: list[str]) -> pl.DataFrame:
         region=state.replace(NAMES["regions"]),
         path=pl.format("{}/{}/{}.png", state, pl.col("photo_id").cast(pl.String).str.head(3), "photo_id"),
         **NAMES["layers"],
-        **{f"split_{number}": split for number, split in enumerate(splits)},
+        **{f"_split_{number}": split for number, split in enumerate(splits)},
     ).with_columns(pl.col("land_use").str.strip_suffix(".0"))

@@ -19,9 +19,11 @@ from divshift.config import Layer
 from divshift.errors import InputError, first_line
 from divshift.udfs.cover import Cover, Floats
 from divshift.udfs.crs import WGS84, choose_crs
+from divshift.udfs.strips import gather_from_rows, has_lzw_rows
 
 # Neighbouring blocks are read together up to this many cells, since each read has a fixed cost.
 CELLS_PER_READ = 1 << 20
+LEAST_TILE = 512
 # In cells. Without it, rounding would put a point on a cell's edge on either side at random.
 EDGE_TOLERANCE = 1e-9
 
@@ -78,7 +80,7 @@ class Raster:
         with _open(self.path) as dataset:
             raw = np.zeros(count, dataset.dtypes[self.band - 1])
             missing = np.ones(count, bool)
-            raw[inside], missing[inside] = _gather(dataset, self.band, rows, columns)
+            raw[inside], missing[inside] = _gather(dataset, self.path, self.band, rows, columns)
         # Compared in the raster's own type: float32(-3.4e38) is not the double -3.4e38.
         with np.errstate(over="ignore"):
             nodata = np.array(self.nodata, raw.dtype if raw.dtype.kind == "f" else np.float64)
@@ -124,10 +126,14 @@ def _open(path: UPath, fix: str = "Download it again.") -> Iterator[Any]:
         raise InputError(f"{path}: cannot be read as a raster ({cause}). {fix}") from None
 
 
-def _gather(dataset: Any, band: int, rows: Indexes, columns: Indexes) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+def _gather(
+    dataset: Any, path: UPath, band: int, rows: Indexes, columns: Indexes
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """The values of these cells, and whether the file's mask hides each."""
     values, hidden = np.zeros(len(rows), dataset.dtypes[band - 1]), np.zeros(len(rows), bool)
     has_mask = rasterio.enums.MaskFlags.per_dataset in dataset.mask_flag_enums[band - 1]
+    if not has_mask and has_lzw_rows(dataset):
+        return gather_from_rows(dataset, path, rows, columns), hidden
     for points in _by_read(dataset.block_shapes[band - 1], dataset.width, rows, columns):
         top, left = rows[points].min(), columns[points].min()
         down, across = rows[points] - top, columns[points] - left
@@ -143,6 +149,8 @@ def _by_read(block_shape: tuple[int, int], width: int, rows: Indexes, columns: I
     if not len(rows):
         return []
     block_height, block_width = block_shape
+    if block_width < width:
+        block_height, block_width = (max(side, LEAST_TILE) for side in block_shape)
     blocks_across = -(-width // block_width)
     blocks = rows // block_height * blocks_across + columns // block_width
     order = np.argsort(blocks)

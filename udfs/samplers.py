@@ -1,37 +1,32 @@
 """Draws the partitions that have a quota for each species. Every draw is a seeded hash, made by the caller."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import polars as pl
-import pyarrow as pa
 
-from divshift.config import CapSampler, ImagenetSampler, Inat2021Sampler
-
-QuotaSampler = CapSampler | ImagenetSampler | Inat2021Sampler
+from divshift.config import CapSampler, ImagenetSampler, Inat2021Sampler, Sampler
 
 # Each row's place among those of its species, in the frame's order.
 PLACE = pl.int_range(pl.len()).over("species_id")
 BY_OBSERVATION = ["_observation_draw", "_photo_draw"]
 
 
-def draw_quotas(photos: pa.Table, samplers: Mapping[str, QuotaSampler]) -> pa.Table:
+def draw_quotas(photos: pl.DataFrame, samplers: Mapping[str, Sampler | None]) -> pl.DataFrame:
     """Replace each sampler's column, a member's split, with the split that it is drawn for, or with null.
 
     `photos` holds whole species.
     """
+    draws: dict[type, Any] = {CapSampler: _cap, ImagenetSampler: _imagenet, Inat2021Sampler: _inat2021}
+    quotas = {column: sampler for column, sampler in samplers.items() if type(sampler) in draws}
+    if not quotas:
+        return photos
     keys = ["species_id", "observer_id", "observed_on", "_observer_draw", *BY_OBSERVATION]
-    rows = pl.DataFrame(photos.select([*keys, *samplers])).with_row_index("row").sort(BY_OBSERVATION)
-    for column, sampler in samplers.items():
-        members = rows.select("row", *keys, split=column).drop_nulls("split")
-        match sampler:
-            case CapSampler():
-                drawn = _cap(members, sampler)
-            case ImagenetSampler():
-                drawn = _imagenet(members, sampler)
-            case Inat2021Sampler():
-                drawn = _inat2021(members, sampler)
+    rows = photos.select(*keys, *quotas).with_row_index("row").sort(BY_OBSERVATION)
+    for column, sampler in quotas.items():
+        drawn = draws[type(sampler)](rows.select("row", *keys, split=column).drop_nulls("split"), sampler)
         splits = pl.repeat(None, len(rows), dtype=pl.String, eager=True).scatter(drawn["row"], drawn["split"])
-        photos = photos.set_column(photos.schema.get_field_index(column), column, splits.to_arrow().cast(pa.string()))
+        photos = photos.with_columns(splits.alias(column))
     return photos
 
 

@@ -92,6 +92,9 @@ def sift_file(plan: ScanPlan, path: UPath) -> Counter[str]:
         rows, dropped = apply_rules(rows.join(taxa, on="taxon_id", how="left"), TAXON_RULES)
         counts = Counter({f"observations.{reason}": count for reason, count in dropped.items()})
         rows = rows.drop("in_clade")
+    if table == "observations":
+        # Neighbours meet the same polygons, which then stay in the processor's cache.
+        rows = rows.sort((pl.col("latitude") * 8).floor(), "longitude")
     if table == "far":
         counts["observations.outside_regions"] = len(rows)
     else:

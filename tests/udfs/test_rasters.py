@@ -15,6 +15,7 @@ GRIDS = {
 }
 LAYOUTS = {
     "strips": {"compress": "lzw", "blockysize": 1},
+    "big-endian strips": {"compress": "lzw", "blockysize": 1, "endianness": "big"},
     "predicted strips": {"compress": "lzw", "blockysize": 3, "predictor": 2},
     "tiles": {"compress": "deflate", "tiled": True, "blockxsize": 64, "blockysize": 32},
 }

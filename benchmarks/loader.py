@@ -1,0 +1,69 @@
+"""From stored photos to shuffled, normalised batches, on one core.
+
+taskset -c 0 python -m benchmarks.loader FOLDER_OF_JPEGS
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+import typer
+import webdataset
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch.utils.data import DataLoader
+from torchvision import transforms
+from upath import UPath
+
+from benchmarks import inputs
+from benchmarks.measure import compare, timed
+from benchmarks.peers.with_torchvision import NORMALISE, Files, resize_and_crop
+from divshift import shards
+from divshift.training.batches import Preparation, batches
+from divshift.training.stream import ReadPlan
+
+BATCH, PER_SHARD = 64, 1000
+
+
+def main(folder: Path, photos: int = 8000, size: int = 224) -> None:
+    jpegs, work = inputs.jpegs(folder), inputs.scratch("loader")
+    groups = np.array_split(np.arange(photos), max(photos // PER_SHARD, 1))
+    paths = [UPath(work, f"{number}.parquet") for number in range(len(groups))]
+    for path, ids in zip(paths, groups, strict=True):
+        images = [jpegs[photo % len(jpegs)] for photo in ids]
+        shards.write_shard(path, pa.table([ids, images], shards.SCHEMA))
+        with webdataset.TarWriter(str(path.with_suffix(".tar"))) as archive:
+            for photo, image in zip(ids, images, strict=True):
+                archive.write({"__key__": str(photo), "jpg": image})
+                (work / f"{photo}.jpg").write_bytes(image)
+
+    def ours(reader: str, shuffle: bool) -> Iterator[torch.Tensor]:
+        preparation = Preparation(size, 0.875, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
+        encoded = ReadPlan(paths, groups, reader).read(1 if shuffle else None)
+        return (batch.inputs for batch in batches(encoded, BATCH, preparation, torch.device("cpu")))
+
+    def files(shuffle: bool) -> Iterator[torch.Tensor]:
+        dataset = Files([(work / f"{photo}.jpg", 0) for photo in range(photos)], size)
+        return (images for images, _ in DataLoader(dataset, BATCH, shuffle))
+
+    def archives(shuffle: bool) -> Iterator[torch.Tensor]:
+        transform = transforms.Compose([*resize_and_crop(size), transforms.ToTensor(), NORMALISE])
+        dataset = webdataset.WebDataset([str(path.with_suffix(".tar")) for path in paths], shardshuffle=8 * shuffle)
+        dataset = dataset.shuffle(1000 * shuffle).decode("pil").to_tuple("jpg").map_tuple(transform)
+        return (images for (images,) in dataset.batched(BATCH))
+
+    loaders = {"DivShift, Petastorm": lambda shuffle: ours("petastorm", shuffle)}
+    loaders |= {"DivShift, Arrow": lambda shuffle: ours("arrow", shuffle), "DataLoader": files, "WebDataset": archives}
+    for name, loader in loaders.items():
+        # Crops are rounded to whole pixels at another step, so the images differ by a small shift.
+        likeness = np.corrcoef(next(loader(False)).ravel(), next(files(False)).ravel())[0, 1]
+        print(f"{name}: correlation with the DataLoader's first batch {likeness:.3f}")
+        assert likeness > 0.9
+    costs = {name: timed(lambda loader=loader: deque(loader(True), 0), 2) for name, loader in loaders.items()}
+    compare(f"{photos:,} photos at {size} pixels", costs, photos)
+
+
+if __name__ == "__main__":
+    typer.run(main)

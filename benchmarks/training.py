@@ -1,0 +1,62 @@
+"""Training and evaluation beside a plain loop, on a GPU if there is one. The store is left as it is.
+
+python -m benchmarks.training STORE --set training.epochs=3
+"""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import torch
+import typer
+
+import divshift
+from benchmarks import inputs
+from benchmarks.measure import compare, timed
+from benchmarks.peers.with_torchvision import Files, train_and_test
+from divshift.partitions import FETCHED, Partitions
+from divshift.stats.study import Experiment, Study
+from divshift.threads import usable_cores
+from divshift.training.stream import PhotoStream
+from divshift.training.trainer import Trainer
+
+
+def main(
+    store: Path, partition: str = "random", overrides: Annotated[list[str] | None, typer.Option("--set")] = None
+) -> None:
+    work = inputs.scratch("training")
+    shutil.copytree(store, work, ignore=lambda folder, names: _earlier_work(Path(folder), names))
+    benchmark = divshift.open(work)
+    config = benchmark.release.config(overrides or ())
+    recipe, photos = config.training, Partitions(benchmark, config).photos(partition).filter(FETCHED)
+    stream = PhotoStream(benchmark.release, config)
+    for photo_id, image in stream.plan(stream.locate(photos)).read():
+        (work / f"{photo_id}.jpg").write_bytes(image)
+    targets = {label: target for target, label in enumerate(photos.filter(split="train")["label"].unique())}
+    splits = {
+        split: Files(
+            [(work / f"{row[0]}.jpg", targets[row[1]]) for row in rows.iter_rows() if row[1] in targets],
+            recipe.image_size,
+        )
+        for (split,), rows in photos.select("photo_id", "label", "split").group_by("split")
+    }
+
+    def ours() -> None:
+        study = Study(benchmark, config, Trainer(benchmark.release, config))
+        results = study.run([Experiment("in_domain", partition, partition, recipe.seed)])
+        print(f"DivShift: top-1 {results.filter(metric='top1_obs')['shifted'][0]:.3f}")
+
+    def plain() -> None:
+        workers = min(usable_cores(), 16) * torch.cuda.is_available()
+        print(f"plain loop: top-1 {train_and_test(splits, len(targets), recipe, workers):.3f}")
+
+    images = recipe.epochs * (len(splits["train"]) + len(splits["validation"])) + len(splits["test"])
+    compare(recipe.recipe_name, {"DivShift": timed(ours), "plain loop": timed(plain)}, images)
+
+
+def _earlier_work(folder: Path, names: list[str]) -> list[str]:
+    return [name for name in names if folder.name in ("runs", "predictions") and name != "schema.parquet"]
+
+
+if __name__ == "__main__":
+    typer.run(main)
