@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import divshift
-from divshift.cli.options import Overrides, ReleaseOption, StoreOption
+from divshift.cli.options import ConfigArgument, Overrides, ReleaseOption, StoreOption
 from divshift.errors import InputError
 
 SHOWN_ROWS = 100
@@ -23,11 +23,13 @@ class Format(StrEnum):
     PARQUET = "parquet"
 
 
-def build(
-    config: Annotated[str, Argument(help="A TOML file.", metavar="CONFIG")],
-    store: StoreOption,
-    overrides: Overrides = None,
-) -> None:
+class Engine(StrEnum):
+    SPARK = "spark"
+    ATHENA = "athena"
+    TRINO = "trino"
+
+
+def build(config: ConfigArgument, store: StoreOption, overrides: Overrides = None) -> None:
     """Turn a dump into a release."""
     from divshift.cli.summaries import show_release
     from divshift.config_file import load_config
@@ -69,23 +71,33 @@ def photos(
     config = benchmark.release.config(overrides or ())
     from divshift.cli.summaries import show_photos
     from divshift.jobs.photos import photos
+    from divshift.photo_standing import Standing
 
     photos(benchmark.release, config, retry)
-    if not show_photos(benchmark, config):
+    standing = Standing.of(benchmark.release, config.photos.size)
+    show_photos(standing)
+    standing.require_some(config.source.photos)
+    if not standing.complete:
         raise Exit(1)
 
 
 def sql(
-    query: Annotated[str, Argument(help="DuckDB SQL. Try SHOW TABLES.", metavar="QUERY")],
     store: StoreOption,
+    query: Annotated[str, Argument(help="DuckDB SQL.", metavar="[QUERY]")] = "SHOW TABLES",
     kind: Annotated[Format, Option("--format")] = Format.TABLE,
     output: Annotated[Path | None, Option(help="Write to this file instead of stdout.")] = None,
+    definitions: Annotated[Engine | None, Option(help="Print table definitions for this engine instead.")] = None,
     release: ReleaseOption = None,
 ) -> None:
     """Query the store's tables."""
+    from divshift.definitions import for_hive, for_spark
     from divshift.export import export
     from divshift.sql import connect, query_errors
 
+    if definitions:
+        statements = (for_spark if definitions is Engine.SPARK else for_hive)(divshift.open(store).release)
+        print(*(f"{statement};" for statement in statements), sep="\n\n")
+        return
     if kind is Format.PARQUET and output is None and sys.stdout.isatty():
         raise InputError("Parquet is not for a terminal. Add --output FILE, or redirect stdout.")
     if kind is Format.TABLE and output:

@@ -1,15 +1,16 @@
 """The `divshift` command. Each command imports what it needs when it runs, so that the others stay quick."""
 
+import errno
 import sys
 from collections.abc import Sequence
 
 from typer import Typer
 
-from divshift.cli import data, demo, models, scoring
-from divshift.errors import InputError
+from divshift.cli import data, demo, models, operating, scoring
+from divshift.errors import InputError, first_line
 
 EXTRA_OF_MODULE = {
-    **dict.fromkeys(["pyspark", "py4j", "rasterio", "pyproj", "pyogrio", "shapely"], "spark"),
+    **dict.fromkeys(["pyspark", "py4j", "rasterio", "pyproj", "pyogrio", "shapely", "imagecodecs"], "spark"),
     **dict.fromkeys(["torch", "timm", "safetensors", "petastorm"], "training"),
 }
 
@@ -22,7 +23,8 @@ app = Typer(
 )
 for commands in (
     (demo.demo, data.build, data.photos, models.train, models.study, models.report, scoring.score, data.sql),
-    (data.import_nawc, demo.setup),
+    (operating.layers, operating.check, operating.refresh, operating.status, operating.diff, operating.prune),
+    (operating.submit, data.import_nawc, demo.setup),
 ):
     for command in commands:
         app.command()(command)
@@ -38,7 +40,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         _refuse(f"This command needs {error.name}. In DivShift's checkout, run: pip install '.[{extra}]'")
 
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            _refuse("The disk is full. The current release is whole. Make room, and run this again.", code=1)
+        if isinstance(error, PermissionError) or type(error).__module__.startswith("botocore"):
+            _refuse(f"{first_line(error)}. Check the permissions, and for S3 the credentials and AWS_ENDPOINT_URL.")
+        raise
 
-def _refuse(message: str) -> None:
+
+def _refuse(message: str, code: int = 2) -> None:
     print(f"error: {message}", file=sys.stderr)
-    sys.exit(2)
+    sys.exit(code)

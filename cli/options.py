@@ -2,8 +2,9 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
+ConfigArgument = Annotated[str, Argument(help="A TOML file.", metavar="CONFIG")]
 StoreOption = Annotated[
     str, Option("--store", help="The store: a folder or an object-store URL.", metavar="STORE", envvar="DIVSHIFT_STORE")
 ]

@@ -5,12 +5,8 @@ from textwrap import fill
 
 from divshift.benchmark import Benchmark
 from divshift.cli.printing import print_table, printable
-from divshift.config import Config
-from divshift.errors import InputError
-from divshift.photo_status import Status
+from divshift.photo_standing import Standing
 from divshift.store import Release
-
-UNTRIED = "not tried"
 
 
 def show_release(release: Release) -> None:
@@ -35,25 +31,18 @@ def show_release(release: Release) -> None:
         query = f'SELECT DISTINCT year FROM observations WHERE "{event}" IS NULL ORDER BY year'
         if years := ", ".join(map(str, benchmark.frame(query)["year"])):
             print(f"events.{event} has no dates in {years}. Those years are neither in it nor out of it.")
+    years = manifest["config"]["filters"]["years"]
+    if len(years) == 2 and (recent := dict(funnel.iter_rows()).get("too_recent")):
+        print(
+            f"{recent:,} observations after {years[1]} were left out. filters.years = [{years[0]}] leaves the end open."
+        )
     if rows["malformed"]:
         print(f"{rows['malformed']:,} malformed rows were left out. List them with: divshift sql 'FROM malformed'")
     counts = ", ".join(f"{rows[table]:,} {table}" for table in ("observations", "photos", "species"))
     print(f"Release {release.name} is current: {counts}.")
 
 
-def show_photos(benchmark: Benchmark, config: Config) -> bool:
-    """Print how the release's photos stand. Returns whether nothing is left to try."""
-    query = f"""
-        SELECT coalesce(status, '{UNTRIED}') AS status, count(*) AS photos, mode(detail) AS detail
-        FROM photos LEFT JOIN (FROM downloads WHERE size = ?) USING (photo_id) GROUP BY 1 ORDER BY 2 DESC, 1
-    """
-    standing = benchmark.frame(query, [config.photos.size])
-    print_table(["status", "photos", "most often"], standing.iter_rows())
-    if len(standing) and Status.OK not in standing["status"]:
-        raise InputError(
-            f"{config.source.photos}: not one photo could be fetched ({standing['detail'].drop_nulls()[0]}). "
-            "Check source.photos and the network, and run this again with --retry."
-        )
-    if left := sum(count for status, count, _ in standing.iter_rows() if status in (UNTRIED, Status.UNAVAILABLE)):
-        print(f"{left:,} photos may still be fetched. Run this again to ask for only those.")
-    return not left
+def show_photos(standing: Standing) -> None:
+    print_table(["status", "photos", "most often"], standing.statuses.iter_rows())
+    if standing.fetchable:
+        print(f"{standing.fetchable:,} photos may still be fetched. Run this again to ask for only those.")

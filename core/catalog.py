@@ -4,16 +4,21 @@ from dataclasses import dataclass
 
 from upath import UPath
 
+from divshift.photo_status import RUNS_BEFORE_GIVING_UP
 from divshift.store import Release
 
-# A photo can be tried many times. It stands as fetched if it ever was, and otherwise as last seen.
-DOWNLOADS = """
-    SELECT photo_id, size, status, detail, bytes, source, tried_at, file
+# A photo can be tried many times. It stands as fetched if it ever was, and a final failure outranks a passing one.
+DOWNLOADS = f"""
+    SELECT photo_id, size,
+        CASE WHEN status = 'unavailable' AND runs >= {RUNS_BEFORE_GIVING_UP} THEN 'given_up' ELSE status END AS status,
+        detail, bytes, source, tried_at, file
     FROM (
-        SELECT photo_id, size, status, detail, bytes, source, tried_at, file, row_number() OVER (
-            PARTITION BY photo_id, size ORDER BY status = 'ok' DESC, tried_at DESC, file
-        ) AS standing
-        FROM {fetched}
+        SELECT photo_id, size, status, detail, bytes, source, tried_at, file,
+            count(*) OVER (PARTITION BY photo_id, size) AS runs,
+            row_number() OVER (
+                PARTITION BY photo_id, size ORDER BY status = 'ok' DESC, status = 'unavailable', tried_at DESC, file
+            ) AS standing
+        FROM {{fetched}}
     ) AS attempts
     WHERE standing = 1
 """

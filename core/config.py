@@ -26,6 +26,7 @@ class Source(Section):
     dump: str
     photos: str
     max_malformed: Share = 0.01
+    max_shrink: Share = 0.02
     date_order: DateOrder | None = None
     synthetic: bool = False
 
@@ -130,6 +131,7 @@ class Bias(Section):
 class Photos(Section):
     size: Literal["square", "thumb", "small", "medium", "large", "original"]
     connections: Annotated[int, Field(ge=1, le=4096)] = 128
+    max_per_second: PositiveFloat = 5000
     timeout_s: PositiveFloat = 30
     attempts: PositiveInt = 4
     max_megabytes: PositiveFloat = 32

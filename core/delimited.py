@@ -1,5 +1,6 @@
 """The one reader of users' tables. Every row comes out as a value or as a reason why it is malformed."""
 
+import errno
 import gzip
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -18,6 +19,7 @@ from upath import UPath
 from divshift.config import DateOrder
 from divshift.errors import InputError, first_line
 from divshift.lines import Block, Header, Offsets, Rows, at, find_header, whole_rows
+from divshift.read_ahead import ReadAhead
 from divshift.schemas import MALFORMED
 from divshift.values import BLANKS, TEXT, AmbiguousValue, Kind
 
@@ -46,8 +48,8 @@ class Parsed:
 def open_stream(path: UPath) -> Iterator[IO[bytes] | BufferedIOBase]:
     """A file's bytes, inflated if its name says that it is gzip."""
     try:
-        with path.open("rb") as file:
-            yield igzip.IGzipFile(fileobj=file) if path.name.lower().endswith((".gz", ".tgz")) else file
+        with path.open("rb") as file, ReadAhead(file) as ahead:
+            yield igzip.IGzipFile(fileobj=ahead) if path.name.lower().endswith((".gz", ".tgz")) else file
     except DAMAGE as error:
         raise InputError(
             f"{path}: the file is cut short or damaged ({first_line(error)}). Download it again."
@@ -56,6 +58,10 @@ def open_stream(path: UPath) -> Iterator[IO[bytes] | BufferedIOBase]:
         if error.filename not in (None, path.path):
             raise
         raise InputError(f"{path}: cannot be read ({first_line(error)}). Check the path.") from None
+    except OSError as error:
+        if error.errno != errno.EBUSY:  # Which is what s3fs says of an object that was replaced.
+            raise
+        raise InputError(f"{path}: the file changed while it was being read. Run this again.") from None
 
 
 def read_chunks(stream: IO[bytes] | BufferedIOBase, length: int | None = None) -> Iterator[bytes]:

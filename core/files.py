@@ -7,11 +7,14 @@ import json
 import os
 import secrets
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from platformdirs import user_cache_path
 from upath import UPath
+
+from divshift import s3
 
 if TYPE_CHECKING:
     import polars as pl
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
 def locate(place: str | os.PathLike[str] | UPath) -> UPath:
     """An absolute path, so that executors in other folders find it too."""
     path = UPath(place)
+    if path.protocol in ("s3", "s3a"):
+        return UPath(f"s3://{path.path}", **s3.s3fs_options(str(path)))
     return UPath(Path(path.path).expanduser().resolve()) if is_local(path) else path
 
 
@@ -30,6 +35,14 @@ def is_local(path: UPath) -> bool:
 def spark_url(path: UPath) -> str:
     """The path as Hadoop spells it. Without a scheme, a cluster would look in HDFS."""
     return f"file://{path.path}" if is_local(path) else str(path).replace("s3://", "s3a://", 1)
+
+
+def gdal_path(path: UPath) -> str:
+    """The path as GDAL spells it. Rasterio and pyogrio each bring a GDAL, and both read the environment."""
+    if path.protocol != "s3":
+        return str(path)
+    os.environ.update(s3.gdal_environment() | os.environ)
+    return f"/vsis3/{path.path}"
 
 
 def machine_cache() -> UPath:
@@ -50,7 +63,6 @@ def fingerprints(paths: Iterable[UPath]) -> dict[str, str]:
     """Tells whether files have changed, without reading them."""
     stamps = {}
     for path in paths:
-        path.fs.invalidate_cache()
         info = path.fs.info(path.path)
         stamps[str(path)] = f"{info['size']}:{info.get('ETag') or info.get('mtime')}"
     return stamps
@@ -87,6 +99,14 @@ def write_parquet(path: UPath, rows: pl.DataFrame, **options: Any) -> None:
     write_bytes(path, buffer.getbuffer())
 
 
+def read_json_if_there(path: UPath) -> Any:
+    """Asking first would not do: s3fs answers "no" when it cannot reach the server."""
+    try:
+        return read_json(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
 def read_parquet(path: UPath, columns: list[str] | None = None) -> pl.DataFrame:
     import polars as pl
 
@@ -94,9 +114,13 @@ def read_parquet(path: UPath, columns: list[str] | None = None) -> pl.DataFrame:
         return pl.read_parquet(file, columns=columns)
 
 
+def open_for_seeking(path: UPath) -> IO[bytes]:
+    """For a few small reads, which an object store would round up to large blocks."""
+    return path.open("rb") if is_local(path) else path.fs.open(path.path, block_size=256 << 10)
+
+
 def parquet_files(folder: UPath) -> list[UPath]:
     """Every finished Parquet file below a folder, in a fixed order."""
-    folder.fs.invalidate_cache()
     root = folder.path.rstrip("/") + "/"
     names = sorted(name.removeprefix(root) for name in folder.fs.find(folder.path))
     return [folder / name for name in names if name.endswith(".parquet") and "_temporary/" not in name]
@@ -108,13 +132,13 @@ def count_rows(folder: UPath) -> int:
 
     total = 0
     for path in parquet_files(folder):
-        with path.open("rb") as file:
+        with open_for_seeking(path) as file:
             total += pq.read_metadata(file).num_rows
     return total
 
 
 def remove(path: UPath) -> None:
-    if path.exists():
+    with suppress(FileNotFoundError):
         path.fs.rm(path.path, recursive=True)
 
 

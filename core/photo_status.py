@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+RUNS_BEFORE_GIVING_UP = 5
+
 
 class Status(StrEnum):
     OK = "ok"
@@ -10,3 +12,5 @@ class Status(StrEnum):
     TOO_LARGE = "too_large"
     # The one passing failure: a time-out, a broken connection or a server's error.
     UNAVAILABLE = "unavailable"
+    # Unavailable in run after run. It is still asked for, but nothing waits for it any more.
+    GIVEN_UP = "given_up"

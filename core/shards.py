@@ -13,7 +13,6 @@ SCHEMA = pa.schema([("photo_id", pa.int64()), ("image", pa.binary())])
 
 
 def finished_packs(folder: UPath) -> list[UPath]:
-    folder.fs.invalidate_cache()
     return sorted((marker.parent for marker in folder.glob("*/done.json")), key=str)
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
+import fsspec
 
 from divshift import catalog, files
 from divshift.errors import InputError
@@ -14,21 +15,36 @@ from divshift.store import Release
 
 
 def connect(release: Release, query: str | None = None) -> duckdb.DuckDBPyConnection:
-    """A connection with a view for every table, or just for those that `query` can mean."""
+    """A connection with a view for every table, or just for those that `query` can mean.
+
+    The query may also name `previous.table`, or `"<release>".table`.
+    """
     spill = Path(tempfile.gettempdir(), f"divshift-sql-{files.unique_name()}")
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": str(spill)})
     connection.execute("SET enable_progress_bar = false")
     if not files.is_local(release.store.root):
-        connection.register_filesystem(release.store.root.fs)
+        # DuckDB reads small ranges, which need no blocks read ahead.
+        options = {**release.store.root.storage_options, "default_cache_type": "none"}
+        connection.register_filesystem(fsspec.filesystem(release.store.root.protocol, **options))
+    _create_views(connection, "main", release, query)
+    if query and re.search(r'\bprevious"?\.', query, re.IGNORECASE):
+        _create_views(connection, "previous", release.store.before(release), query)
+    for name in set(re.findall(r'"(\d{8}T\d{6}-\w+)"\.', query or "")):
+        _create_views(connection, identifier(name), release.store.release(name), query)
+    return connection
+
+
+def _create_views(connection: duckdb.DuckDBPyConnection, schema: str, release: Release, query: str | None) -> None:
     tables, views = catalog.tables(release), catalog.views(release)
     wanted = _mentioned(query, {*tables, *views}) if query else {*tables, *views}
     for name in wanted & views.keys():
         wanted = wanted | _mentioned(views[name], set(tables))
+    connection.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
     for name in wanted & tables.keys():
-        connection.execute(f"CREATE VIEW {name} AS FROM {_read_parquet(tables[name])}")
+        connection.execute(f"CREATE VIEW {schema}.{name} AS FROM {_read_parquet(tables[name])}")
     for name in wanted & views.keys():
-        connection.execute(f"CREATE VIEW {name} AS {views[name].format_map({t: t for t in tables})}")
-    return connection
+        definition = views[name].format_map({table: f"{schema}.{table}" for table in tables})
+        connection.execute(f"CREATE VIEW {schema}.{name} AS {definition}")
 
 
 @contextmanager

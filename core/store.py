@@ -13,6 +13,7 @@ from upath import UPath
 
 from divshift import files
 from divshift.errors import InputError, suggest
+from divshift.pointer import Pointer
 
 if TYPE_CHECKING:
     from divshift.config import Config
@@ -32,6 +33,10 @@ class Release:
     def folder(self) -> UPath:
         return self.store.releases_folder / self.name
 
+    @property
+    def dump(self) -> str:
+        return self.manifest["config"]["source"]["dump"]
+
     def config(self, overrides: Sequence[str] = (), recipe: str | None = None) -> Config:
         from divshift.config_file import adjust_config
 
@@ -44,7 +49,7 @@ class Store:
     def __init__(self, root: str | PathLike[str] | UPath) -> None:
         self.root = files.locate(root)
         self.releases_folder = self.root / "releases"
-        self.pointer = self.root / "current.json"
+        self.failure = self.root / "failed-refresh.json"
 
     def photos(self, size: str) -> UPath:
         return self.root / "photos" / size
@@ -64,24 +69,22 @@ class Store:
 
     def release_names(self) -> list[str]:
         """Oldest first. A folder without a manifest is a build that has not finished."""
-        self.root.fs.invalidate_cache()
         return sorted(path.parent.name for path in self.releases_folder.glob("*/manifest.json"))
 
     def releases(self) -> list[Release]:
         return [self.release(name) for name in self.release_names()]
 
-    def current_name(self) -> str | None:
-        return files.read_json(self.pointer)["release"] if self.pointer.is_file() else None
+    def pointer(self) -> Pointer:
+        return Pointer.read(self.root / "current.json")
 
     def release(self, name: str | None = None) -> Release:
         """The release of that name, or else the current one."""
-        name = name or self.current_name()
+        name = name or self.pointer().release
         if name is None:
             raise InputError(f"{self.root}: this store has no release. Check --store, or run `divshift build` first.")
         path = self.releases_folder / name / "manifest.json"
-        if not path.is_file():
+        if (manifest := files.read_json_if_there(path)) is None:
             raise InputError(f"{self.root}: there is no release {name}. {suggest(name, self.release_names())}")
-        manifest = files.read_json(path)
         if manifest["format"] > FORMAT:
             raise InputError(
                 f"{path}: format {manifest['format']} is newer than this DivShift reads. Upgrade DivShift."
@@ -89,9 +92,19 @@ class Store:
         return Release(self, name, manifest)
 
     def find(self, **wanted: str) -> Release | None:
-        """The newest release whose manifest has these values."""
-        matches = [release for release in self.releases() if wanted.items() <= release.manifest.items()]
-        return matches[-1] if matches else None
+        """A release whose manifest has these values: the current one if it has, or else the newest."""
+        matches, current = [each for each in self.releases() if wanted.items() <= each.manifest.items()], self.pointer()
+        return max(matches, key=lambda each: (each.name == current.release, each.name), default=None)
+
+    def before(self, release: Release) -> Release:
+        if not (earlier := [name for name in self.release_names() if name < release.name]):
+            raise InputError(f"{self.root}: no release is older than {release.name}. Build another first.")
+        return self.release(earlier[-1])
+
+    def drafts(self) -> list[UPath]:
+        """Builds that are running, or were killed."""
+        published = set(self.release_names())
+        return [folder for folder in sorted(self.releases_folder.glob("*"), key=str) if folder.name not in published]
 
     @contextmanager
     def draft(self) -> Iterator[UPath]:
@@ -100,18 +113,19 @@ class Store:
         if self.root.is_file():
             raise InputError(f"{self.root}: a store is a folder, and this is a file. Choose another --store.")
         containers = (self.scans, self.scans.parent, self.releases_folder, self.root)
-        made_here = [path for path in containers if not path.exists()]
+        made_here = [path for path in containers if files.is_local(path) and not path.exists()]
         try:
             yield folder
-        finally:
-            if not (folder / "manifest.json").exists():
-                files.remove(folder)
-                for path in made_here:
-                    with suppress(OSError):
-                        path.fs.rmdir(path.path)
+        except BaseException:
+            with suppress(OSError):
+                if files.read_json_if_there(folder / "manifest.json") is None:
+                    files.remove(folder)
+                for path in (path for path in made_here if path.exists()):
+                    path.fs.rmdir(path.path)
+            raise
 
     def publish(self, draft: UPath, manifest: dict[str, Any]) -> Release:
-        """Write the manifest, which makes the draft a release, and then make it current."""
+        """Write the manifest, which makes the draft a release."""
         import polars as pl
 
         from divshift.schemas import SHARED
@@ -122,9 +136,19 @@ class Store:
         created = datetime.now(UTC).isoformat(timespec="seconds")
         header = {"format": FORMAT, "release": draft.name, "created": created}
         files.write_json(draft / "manifest.json", header | manifest)
-        return self.make_current(draft.name)
+        return self.release(draft.name)
 
-    def make_current(self, name: str) -> Release:
-        release = self.release(name)
-        files.write_json(self.pointer, {"format": FORMAT, "release": name})
+    def make_current(self, release: Release, seen: Pointer) -> Release:
+        """`seen` is the pointer as it was when the work began. A run that has moved it since is not overruled."""
+        from divshift.definitions import write_file_lists
+
+        if seen.release != release.name and not seen.move(release.name, FORMAT):
+            rival = self.release()
+            if rival.manifest["key"] != release.manifest["key"]:
+                raise InputError(
+                    f"{self.root}: another run made {rival.name} current while this one built {release.name}. "
+                    "Both are whole. To make this one current, run the command again."
+                )
+            release = rival
+        write_file_lists(self.release())
         return release

@@ -14,6 +14,13 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def in_background(work: Callable[[Item], Result], item: Item) -> Future[Result]:
+    pool = ThreadPoolExecutor(1)
+    started = pool.submit(work, item)
+    pool.shutdown(wait=False)
+    return started
+
+
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Like `Executor.map`, but it takes only a few items ahead of the consumer, so memory stays bounded."""
     with ThreadPoolExecutor(threads) as pool:

@@ -19,7 +19,7 @@ from divshift.jobs import parquet, stages
 from divshift.jobs.build import ROWS_PER_TASK
 from divshift.jobs.manifest import Facts, describe_release
 from divshift.jobs.observations import SPECIES_COLUMNS, count_by_observer, derive_columns
-from divshift.jobs.session import enable_sedona, sized_for, spark_session
+from divshift.jobs.session import sized_for, spark_session
 from divshift.jobs.tasks import run_tasks, spark_step
 from divshift.store import Release, Store
 from divshift.udfs import published
@@ -29,10 +29,10 @@ def import_nawc(config: Config, store: Store, spark: SparkSession | None = None)
     table = files.locate(config.source.dump)
     names, inputs = published.partitions_in(table), files.fingerprints([table])
     key = files.digest(divshift.__version__, inputs, config.model_dump())
+    seen = store.pointer()
     if same := store.find(key=key):
-        return store.make_current(same.name)
-    with store.draft() as draft, spark_session(config, spark) as spark:
-        enable_sedona(spark)
+        return store.make_current(same, seen)
+    with store.draft() as draft, spark_session(config, store, spark) as spark:
         with spark_step(spark, "Reading the table"):
             convert = partial(published.convert, config.source, draft / stages.WORK, draft / "malformed")
             counts = run_tasks(spark, convert, [table])
@@ -41,7 +41,8 @@ def import_nawc(config: Config, store: Store, spark: SparkSession | None = None)
             leaks = count_leaks(parquet.read(spark, draft / "partitions", "name"))
         files.remove(draft / stages.WORK)
         origin = {"key": key, "inputs": inputs, "observations_in_train_and_test": leaks}
-        return store.publish(draft, describe_release(config, facts, draft, spark.version) | origin)
+        release = store.publish(draft, describe_release(config, facts, draft, spark.version) | origin)
+    return store.make_current(release, seen)
 
 
 def count_leaks(partitions: DataFrame) -> dict[str, int]:

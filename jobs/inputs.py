@@ -9,10 +9,13 @@ from upath import UPath
 import divshift
 from divshift import files
 from divshift.config import Config
+from divshift.dated_dumps import with_dump_chosen
 from divshift.errors import InputError, Problems
 from divshift.jobs.observations import BASE_COLUMNS
 from divshift.udfs.dump import Piece, find_pieces
 from divshift.udfs.layers import Layers, describe_layers
+
+SMALL_DUMP_BYTES = 20 << 20
 
 
 @dataclass(frozen=True)
@@ -24,12 +27,16 @@ class Inputs:
     today: date
 
     @property
+    def is_small(self) -> bool:
+        return sum(piece.end - piece.start for piece in self.pieces) < SMALL_DUMP_BYTES
+
+    @property
     def scan_key(self) -> str:
         """Builds with the same key keep the same rows of the dump."""
         regions = self.layers.polygons[0].source.parts()
         return files.digest(
             divshift.__version__,
-            self.config.source.model_dump(exclude={"photos"}),
+            self.config.source.model_dump(exclude={"photos", "max_shrink"}),
             self.config.filters.model_dump(exclude={"min_observations", "min_years", "licenses"}),
             self.config.regions.model_dump(),
             [self.fingerprints[str(path)] for path in (*_dump_files(self.pieces), *regions)],
@@ -51,24 +58,29 @@ class Inputs:
         return {"key": self.key, "observations_key": self.observations_key, "inputs": self.fingerprints}
 
     def check_unchanged(self) -> None:
-        for path, fingerprint in files.fingerprints(map(UPath, self.fingerprints)).items():
+        for path, fingerprint in files.fingerprints(map(files.locate, self.fingerprints)).items():
             if fingerprint != self.fingerprints[path]:
                 raise InputError(f"{path}: the file changed while it was being read. Run the build again.")
 
 
 def check_inputs(config: Config) -> Inputs:
     """Open the dump's headers and every layer, and report all of their problems together."""
-    problems, reserved = Problems(), {*BASE_COLUMNS, "geometry"}
+    problems = Problems()
     with problems:
+        config = with_dump_chosen(config)
         pieces = find_pieces(files.locate(config.source.dump))
     with problems:
-        layers = describe_layers(config, reserved | {name.lower() for name in config.events})
-    with problems:
-        if taken := [name for name in config.events if name.lower() in reserved]:
-            raise InputError(f"events.{taken[0]}: there already is a column of that name. Rename the event.")
+        layers = checked_layers(config)
     problems.raise_any()
     fingerprints = files.fingerprints([*_dump_files(pieces), *layers.files()])
     return Inputs(config, pieces, layers, fingerprints, datetime.now(UTC).date())
+
+
+def checked_layers(config: Config) -> Layers:
+    reserved = {*BASE_COLUMNS, "geometry"}
+    if taken := [name for name in config.events if name.lower() in reserved]:
+        raise InputError(f"events.{taken[0]}: there already is a column of that name. Rename the event.")
+    return describe_layers(config, reserved | {name.lower() for name in config.events})
 
 
 def _dump_files(pieces: list[Piece]) -> list[UPath]:

@@ -17,6 +17,15 @@ from divshift.errors import InputError
 SEDONA = "1.8.0"
 GEOTOOLS = "org.datasyslab:geotools-wrapper:1.8.0-33.1"
 JAVA_FOR_SPARK = {"3.5": (8, 11, 17), "4.0": (17, 21)}
+# The versions that go with the Hadoop inside each Spark.
+S3_PACKAGES = {
+    "3.5": ["org.apache.hadoop:hadoop-aws:3.3.4", "com.amazonaws:aws-java-sdk-bundle:1.12.262"],
+    "4.0": ["org.apache.hadoop:hadoop-aws:3.4.1", "software.amazon.awssdk:bundle:2.24.6"],
+}
+AWS_CREDENTIALS = {
+    "3.5": "com.amazonaws.auth.DefaultAWSCredentialsProviderChain",
+    "4.0": "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider",
+}
 SCALA_FOR_SPARK = {"3.5": "2.12", "4.0": "2.13"}
 
 
@@ -72,6 +81,10 @@ def sedona_jars(spark_version: str | None = None) -> list[Path]:
             raise InputError(f"{missing[0]}: there is no such jar. Correct DIVSHIFT_SEDONA_JARS.")
         return jars
     return fetch_jars(sedona_packages(spark_version))
+
+
+def s3_jars(spark_version: str | None = None) -> list[Path]:
+    return fetch_jars(S3_PACKAGES[spark_line(spark_version)])
 
 
 def fetch_jars(packages: Sequence[str]) -> list[Path]:

@@ -14,7 +14,7 @@ from divshift.store import Release
 
 def read(spark: SparkSession, folder: UPath, partitioned_by: str | None = None) -> DataFrame:
     """Given the schema, Spark runs no job to find it, and leaves a region called 06 as text."""
-    with files.parquet_files(folder)[0].open("rb") as file:
+    with files.open_for_seeking(files.parquet_files(folder)[0]) as file:
         schema = StructType()
         for field in pq.read_schema(file):
             schema.add(field.name, from_arrow_type(field.type))

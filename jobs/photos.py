@@ -22,7 +22,7 @@ from divshift.photo_status import Status
 from divshift.store import Release
 from divshift.udfs.fetch import fetch_photos
 
-PHOTOS_PER_TASK = 100_000
+PHOTOS_PER_TASK = 400_000
 
 
 def photos(release: Release, config: Config, retry: bool = False, spark: SparkSession | None = None) -> Counter[str]:
@@ -31,19 +31,25 @@ def photos(release: Release, config: Config, retry: bool = False, spark: SparkSe
     is_http = source.startswith(("http://", "https://"))
     if not is_http and not files.locate(source).is_dir():
         raise InputError(f"{source}: there is no such folder of photos. Correct it with --set source.photos=...")
-    with spark_session(config, spark) as spark, sized_for(spark, release.manifest["rows"]["photos"], PHOTOS_PER_TASK):
+    with (
+        spark_session(config, release.store, spark) as spark,
+        sized_for(spark, release.manifest["rows"]["photos"], PHOTOS_PER_TASK),
+    ):
+        tasks = spark.sparkContext.defaultParallelism
         # Looking in a folder again costs nothing, and the file may have been put there since.
-        statuses = _fetch(_lacking(spark, release, config, retry or not is_http), release, config)
+        lacking = _lacking(spark, release, config, retry or not is_http, tasks)
+        statuses = _fetch(lacking, release, config, tasks)
         pack_photos(spark, release, config)
     return statuses
 
 
-def _lacking(spark: SparkSession, release: Release, config: Config, retry: bool) -> DataFrame:
+def _lacking(spark: SparkSession, release: Release, config: Config, retry: bool, tasks: int) -> DataFrame:
     """The `photo_id` and `path` of each photo that is worth asking for."""
     tables, size = parquet.release_tables(spark, release, "photos", "downloads"), config.photos.size
     worth_asking = F.col("status") != Status.OK.value
     if not retry:
-        worth_asking &= (F.col("status") == Status.UNAVAILABLE.value) | (F.col("source") != config.source.photos)
+        passing = F.col("status").isin(Status.UNAVAILABLE.value, Status.GIVEN_UP.value)
+        worth_asking &= passing | (F.col("source") != config.source.photos)
     tried = tables["downloads"].where(F.col("size") == size)
     in_bucket = F.concat_ws("", F.lit("photos/"), F.col("photo_id").cast("string"), F.lit(f"/{size}."), "extension")
     path = F.col("path") if "path" in tables["photos"].columns else in_bucket
@@ -51,14 +57,17 @@ def _lacking(spark: SparkSession, release: Release, config: Config, retry: bool)
         tables["photos"]
         .join(tried, "photo_id", "left")
         .where(F.col("status").isNull() | worth_asking)
+        # All tasks run at once, so each can keep to its share of the rate.
+        .repartition(tasks, "photo_id")
         # New photos first, and in hash order: a stretch of deleted ones must not look like a source that is down.
         .sortWithinPartitions(F.col("status").isNotNull(), F.xxhash64("photo_id"))
         .select("photo_id", path.alias("path"))
     )
 
 
-def _fetch(lacking: DataFrame, release: Release, config: Config) -> Counter[str]:
-    source, limits, folder = config.source.photos, config.photos, release.store.photos(config.photos.size)
+def _fetch(lacking: DataFrame, release: Release, config: Config, tasks: int) -> Counter[str]:
+    source, folder = config.source.photos, release.store.photos(config.photos.size)
+    limits = config.photos.model_copy(update={"max_per_second": config.photos.max_per_second / tasks})
 
     def fetch(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         wanted = (photo for batch in batches for photo in zip(*batch.to_pydict().values(), strict=True))

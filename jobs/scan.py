@@ -26,6 +26,10 @@ class Scan:
     folder: UPath
     counts: Counter[str]
 
+    @property
+    def rows(self) -> dict[str, int]:
+        return {table: self.of(table)["rows"] for table in TABLES}
+
     def of(self, table: str) -> Counter[str]:
         keys = (key.split(".") for key in self.counts)
         return Counter({reason: self.counts[f"{name}.{reason}"] for name, reason in keys if name == table})
@@ -57,7 +61,6 @@ def scanned(spark: SparkSession, store: Store, inputs: Inputs, cover: Cover) -> 
 
 def _scan(spark: SparkSession, plan: ScanPlan, pieces: list[Piece]) -> Scan:
     def bytes_read() -> str:
-        plan.folder.fs.invalidate_cache()
         done = sum(map(files.read_json, plan.folder.glob("progress/*.json")))
         return f"{done / 1e9:.1f} of {sum(piece.end - piece.start for piece in pieces) / 1e9:.1f} GB"
 

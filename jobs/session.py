@@ -1,5 +1,6 @@
 """One Spark session a command: the caller's, spark-submit's, or a quiet local one."""
 
+import errno
 import os
 import re
 import sys
@@ -9,28 +10,38 @@ from importlib.resources import files as package_files
 from pathlib import Path
 from typing import Any
 
-from py4j.java_gateway import JavaPackage
 from py4j.protocol import Py4JJavaError
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from divshift import files, progress
+from divshift import files, progress, s3
 from divshift.config import Config
 from divshift.config_file import flatten
 from divshift.errors import InputError, first_line
 from divshift.jobs import jvm
+from divshift.store import Store
 
 SEDONA_KRYO = "org.apache.sedona.core.serde.SedonaKryoRegistrator"
+S3A = "org.apache.hadoop.fs.s3a.S3AFileSystem"
+# A job of a few seconds is over before the JVM's optimising compiler has paid for itself.
+BRIEF = {"spark.driver.defaultJavaOptions": "-XX:+UseParallelGC -XX:TieredStopAtLevel=1"}
 # Our message, as it stands at the end of a Python worker's traceback.
 WORKER_INPUT_ERROR = re.compile(r"divshift\.errors\.InputError: (.*?)(?:\n\n|\n\tat |\Z)", re.DOTALL)
 
 
 @contextmanager
-def spark_session(config: Config, spark: SparkSession | None = None) -> Iterator[SparkSession]:
+def spark_session(
+    config: Config, store: Store | None, spark: SparkSession | None = None, brief: bool = False
+) -> Iterator[SparkSession]:
     """A session, in which a user's mistake that an executor finds is raised as it is on the driver."""
     chosen = {f"spark.{key.removeprefix('spark.')}": _text(value) for key, value in flatten(config.spark).items()}
-    spark = spark or SparkSession.getActiveSession() or start_session(chosen)
+    # Spark itself opens only the store. Dumps, layers and photos are read from Python.
+    on_s3 = store is not None and store.root.protocol == "s3"
+    spark = spark or SparkSession.getActiveSession() or start_session(BRIEF | chosen if brief else chosen, on_s3)
+    if on_s3 and not _has_class(S3A):
+        packages = ",".join(jvm.S3_PACKAGES[jvm.spark_line(spark.version)])
+        raise InputError(f"This Spark session has no jars for S3. Start Spark with --packages {packages}.")
     changeable = {key: value for key, value in chosen.items() if spark.conf.isModifiable(key)}
     try:
         with settings(spark, changeable):
@@ -38,19 +49,26 @@ def spark_session(config: Config, spark: SparkSession | None = None) -> Iterator
     except (Py4JJavaError, PySparkException) as error:
         if found := WORKER_INPUT_ERROR.search(str(error)):
             raise InputError(found[1].strip()) from None
+        if os.strerror(errno.ENOSPC) in str(error):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
         raise
 
 
-def start_session(chosen: Mapping[str, str] | None = None) -> SparkSession:
+def start_session(chosen: Mapping[str, str] | None = None, on_s3: bool = False) -> SparkSession:
     with progress.step("Starting Spark"):
         # spark-submit starts the JVM first, and tells Python where it is.
         if "PYSPARK_GATEWAY_PORT" not in os.environ and SparkContext._gateway is None:
             _launch_jvm(_properties("spark-local") | dict(chosen or {}))
         SparkContext._ensure_initialized()
         conf = SparkConf().setAll(list((chosen or {}).items()))
-        if not _has_sedona() and conf.get("spark.submit.deployMode", "client") == "client":
-            _add_jars(conf, jvm.sedona_jars(_java().org.apache.spark.package.SPARK_VERSION()))
-        defaults = _properties("spark") | ({"spark.kryo.registrator": SEDONA_KRYO} if _has_sedona() else {})
+        if conf.get("spark.submit.deployMode", "client") == "client":
+            version = _java().org.apache.spark.package.SPARK_VERSION()
+            if not _has_class(SEDONA_KRYO):
+                _add_jars(conf, jvm.sedona_jars(version))
+            if on_s3 and not _has_class(S3A):
+                _add_jars(conf, jvm.s3_jars(version))
+        defaults = _properties("spark") | s3.spark_settings()
+        defaults |= {"spark.kryo.registrator": SEDONA_KRYO} if _has_class(SEDONA_KRYO) else {}
         for key, value in defaults.items():
             conf.setIfMissing(key, value)
         return SparkSession.builder.config(conf=conf).getOrCreate()
@@ -59,7 +77,7 @@ def start_session(chosen: Mapping[str, str] | None = None) -> SparkSession:
 def enable_sedona(spark: SparkSession) -> None:
     """Register Sedona's functions and joins, without its usage ping."""
     fix = f"Start Spark with --packages {','.join(jvm.sedona_packages(spark.version))}."
-    if not _has_sedona():
+    if not _has_class(SEDONA_KRYO):
         raise InputError(f"Sedona's jar is not on this Spark session's class path. {fix}")
     _java().System.setProperty("SCARF_NO_ANALYTICS", "true")
     try:
@@ -121,6 +139,8 @@ def _launch_jvm(conf: dict[str, str]) -> None:
     ]
     for key, separator, values in additions:
         conf[key] = separator.join(filter(None, [*values, conf.get(key)]))
+    # Hadoop's own chain of credentials leaves out profiles, which the Python side honours.
+    conf.setdefault("spark.hadoop.fs.s3a.aws.credentials.provider", jvm.AWS_CREDENTIALS[jvm.spark_line()])
     with _output_to(log_file()):
         SparkContext._ensure_initialized(conf=SparkConf(loadDefaults=False).setAll(list(conf.items())))
 
@@ -152,8 +172,11 @@ def _java() -> Any:
     return SparkContext._jvm
 
 
-def _has_sedona() -> bool:
-    return not isinstance(_java().org.apache.sedona.spark.SedonaContext, JavaPackage)
+def _has_class(name: str) -> bool:
+    return (
+        _java().Thread.currentThread().getContextClassLoader().getResource(f"{name.replace('.', '/')}.class")
+        is not None
+    )
 
 
 def _properties(name: str) -> dict[str, str]:

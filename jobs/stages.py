@@ -22,7 +22,6 @@ from divshift.schemas import FUNNEL, PARTITIONS
 from divshift.store import Release
 from divshift.udfs import writing
 from divshift.udfs.cleaning import REASONS
-from divshift.udfs.dump import TABLES
 from divshift.udfs.layers import Layers
 
 WORK = "work"
@@ -112,7 +111,7 @@ def write_accounts(
     write_funnel(funnel, draft)
     files.copy_table(scan.folder / "malformed", draft / "malformed")
     files.remove(draft / WORK)
-    return Facts({table: scan.of(table)["rows"] for table in TABLES}, photo_funnel, nulls)
+    return Facts(scan.rows, photo_funnel, nulls)
 
 
 def write_funnel(funnel: Counter[str], draft: UPath) -> None:

@@ -1,10 +1,12 @@
 """Servers on loopback."""
 
+import socket
 import threading
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import BaseRequestHandler
 
 
 class Server(ThreadingHTTPServer):
@@ -52,3 +54,44 @@ def from_folder(folder):
         request.reply(200, path.read_bytes()) if path.is_file() else request.reply(404)
 
     return respond
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(OSError):
+            if found := condition():
+                return found
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+
+
+@contextmanager
+def flaky_proxy(port, drop_after):
+    """Passes connections on to a port on loopback, and cuts each after that many bytes of answers."""
+
+    def pump(source, sink, most):
+        with suppress(OSError):
+            while most > 0 and (data := source.recv(min(most, 1 << 16))):
+                sink.sendall(data)
+                most -= len(data)
+        proxy.drops += most <= 0
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+
+    class Handler(BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", port)) as upstream:
+                threading.Thread(target=pump, args=(self.request, upstream, 1 << 60), daemon=True).start()
+                pump(upstream, self.request, drop_after(proxy.drops))
+
+    with Server(("127.0.0.1", 0), Handler) as proxy:
+        proxy.drops, proxy.url = 0, f"http://127.0.0.1:{proxy.server_port}"
+        threading.Thread(target=proxy.serve_forever, args=(0.02,), daemon=True).start()
+        yield proxy
+        proxy.shutdown()

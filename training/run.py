@@ -12,15 +12,15 @@ from divshift.config import Config
 from divshift.partitions import TRAIN, VALIDATION
 from divshift.schemas import EPOCHS
 from divshift.stats.study import Task
-from divshift.store import Store
+from divshift.store import Release
 from divshift.training.stream import content_digest
 
 
 class Run:
     """Named by its photos, recipe and seed, so that asking for the same again finds it."""
 
-    def __init__(self, store: Store, config: Config, task: Task) -> None:
-        self.store, self.task, training = store, task, config.training
+    def __init__(self, release: Release, config: Config, task: Task) -> None:
+        self.release, self.store, self.task, training = release, release.store, task, config.training
         self.epochs = training.head_epochs if training.frozen else training.epochs
         self.classes = task.photos.filter(TRAIN)["label"].unique().sort()
         targets = self.classes.to_frame().with_row_index("target")
@@ -30,9 +30,9 @@ class Run:
         self.identity: dict[str, Any] = {"photos": photos, "size": config.photos.size, "recipe": training.recipe}
         self.identity |= {"seed": task.seed, "class_balanced": task.balanced}
         self.name = files.digest(self.identity)
-        self.folder = store.run(self.name)
-        record = self.folder / "run.json"
-        self.history: list[dict[str, Any]] = files.read_json(record)["epochs"] if record.exists() else []
+        self.folder = self.store.run(self.name)
+        record = files.read_json_if_there(self.folder / "run.json")
+        self.history: list[dict[str, Any]] = record["epochs"] if record else []
 
     @property
     def finished(self) -> bool:
@@ -55,7 +55,8 @@ class Run:
             run=pl.lit(self.name), partition=pl.lit(self.task.title), kept=pl.col("epoch") == self.best_epoch
         )
         files.write_parquet(self.store.root / "epochs" / f"{self.name}.parquet", curve)
-        record = {"run": self.name, "partition": self.task.title, **self.identity, "epochs": self.history}
+        record = {"run": self.name, "release": self.release.name, "partition": self.task.title, **self.identity}
+        record |= {"epochs": self.history, "planned_epochs": self.epochs}
         record |= {"chosen_by": "validation top1_obs" if len(self.validation) else "last epoch"}
         record |= {"checkpoint": self._checkpoint(self.best_epoch).name, "classes": self.classes.to_list()}
         files.write_json(self.folder / "run.json", record)

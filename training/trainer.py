@@ -22,13 +22,13 @@ class Trainer:
 
     def __init__(self, release: Release, config: Config) -> None:
         self.store, self.config, self.recipe = release.store, config, config.training.recipe_name
-        self.machine = Machine(config.training)
+        self.release, self.machine = release, Machine(config.training)
         self.stream = cache(lambda: PhotoStream(release, config))
         self.embeddings = Embeddings(self.store, config, self.stream, self.machine)
         self.latest: tuple[str, loop.Learner] | None = None
 
     def predict(self, task: Task, photos: pl.DataFrame) -> tuple[str, pl.DataFrame]:
-        run = Run(self.store, self.config, task)
+        run = Run(self.release, self.config, task)
         folder = self.store.root / "predictions" / run.name
         stored = [pl.DataFrame(schema=PREDICTIONS), *map(files.read_parquet, files.parquet_files(folder))]
         predictions = pl.concat(stored).join(photos, on="photo_id", how="semi").unique("photo_id")

@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -21,13 +22,12 @@ from divshift.config import Photos
 from divshift.errors import first_line
 from divshift.photo_status import Status
 from divshift.schemas import FETCHED
+from divshift.udfs.pace import LONGEST_PAUSE_S, WINDOW, Pace
 
 FILE_BYTES = 64 << 20
 # A kill loses at most this much work.
 SECONDS_PER_FILE = 60
-FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 120
-# After this many failures in a row the fault is the source's, and the rest are left untried.
-HOPELESS = 500
+FIRST_PAUSE_S = 0.5
 SAFE_PATH = re.compile(r"(\w[\w -]*/)*\w+\.\w+")
 
 
@@ -36,14 +36,16 @@ class Outcome:
     status: Status
     detail: str | None = None
     image: bytes | None = None
-    retry_after_s: float = 0
 
 
 Getter = Callable[[str], Awaitable[Outcome]]
 
 
 def fetch_photos(wanted: Iterator[tuple[int, str]], source: str, limits: Photos, folder: UPath) -> Counter[str]:
-    """Fetch each (photo id, path below the source). Returns how many ended with each status."""
+    """Fetch each (photo id, path below the source). Returns how many ended with each status.
+
+    `limits` are this task's own.
+    """
     return asyncio.run(_fetch_all(wanted, source, limits, _Writer(folder, source, limits.size)))
 
 
@@ -65,7 +67,7 @@ class _Writer:
 
     def __init__(self, folder: UPath, source: str, size: str) -> None:
         self.folder, self.constants = folder, {"source": source, "size": size}
-        self.counts, self.failures_in_a_row = Counter[str](), 0
+        self.counts = Counter[str]()
         self._begin()
 
     def _begin(self) -> None:
@@ -78,14 +80,18 @@ class _Writer:
             {"photo_id": photo_id, "status": outcome.status.value, "detail": outcome.detail, "bytes": length}
             | {"tried_at": datetime.now(UTC), "image": outcome.image}
         )
-        self.counts[outcome.status.value] += 1
-        self.failures_in_a_row = 0 if outcome.image else self.failures_in_a_row + 1
         self.bytes += length or 0
         if self.bytes > FILE_BYTES or time.monotonic() - self.began > SECONDS_PER_FILE:
             self.flush()
 
+    def doubt_last(self, count: int) -> None:
+        """A source that refuses everything says nothing final about any one photo."""
+        for row in self.rows[-count:]:
+            row["status"] = row["status"] if row["image"] else Status.UNAVAILABLE.value
+
     def flush(self) -> None:
         if self.rows:
+            self.counts.update(row["status"] for row in self.rows)
             name = f"{files.unique_name()}-{len(self.rows)}.parquet"
             constants = {key: pl.lit(value) for key, value in (self.constants | {"file": name}).items()}
             rows = pl.DataFrame(self.rows, FETCHED).with_columns(**constants)
@@ -96,14 +102,18 @@ class _Writer:
 async def _fetch_all(wanted: Iterator[tuple[int, str]], source: str, limits: Photos, writer: _Writer) -> Counter[str]:
     async def worker(get: Getter) -> None:
         for photo_id, path in wanted:
-            writer.add(photo_id, await _with_retries(get, path, limits))
-            if writer.failures_in_a_row >= HOPELESS:
+            outcome = await _with_retries(get, path, limits)
+            writer.add(photo_id, outcome)
+            pace.record(failed=is_http and outcome.status is not Status.OK)
+            if pace.hopeless or pace.sent_away:
                 return
 
-    getter = _http if source.startswith(("http://", "https://")) else _folder
+    is_http, pace = source.startswith(("http://", "https://")), Pace(limits.max_per_second)
     try:
-        async with getter(source, limits) as get:
+        async with _http(source, limits, pace) if is_http else _folder(source, limits, pace) as get:
             await asyncio.gather(*(worker(get) for _ in range(limits.connections)))
+        if pace.hopeless:
+            writer.doubt_last(WINDOW + limits.connections)
     finally:
         writer.flush()
     return writer.counts
@@ -115,22 +125,26 @@ async def _with_retries(get: Getter, path: str, limits: Photos) -> Outcome:
         return Outcome(Status.NOT_FOUND, f"{path!r} is not a photo's path")
     outcome = await get(path)
     for retry in range(limits.attempts - 1):
-        if outcome.status is not Status.UNAVAILABLE or outcome.retry_after_s > LONGEST_PAUSE_S:
+        if outcome.status is not Status.UNAVAILABLE:
             break
-        await asyncio.sleep(max(outcome.retry_after_s, min(FIRST_PAUSE_S * 2**retry, LONGEST_PAUSE_S)))
+        await asyncio.sleep(min(FIRST_PAUSE_S * 2**retry, LONGEST_PAUSE_S))
         outcome = await get(path)
     return outcome
 
 
 @asynccontextmanager
-async def _http(source: str, limits: Photos) -> AsyncIterator[Getter]:
+async def _http(source: str, limits: Photos, pace: Pace) -> AsyncIterator[Getter]:
     async def get(path: str) -> Outcome:
+        if not await pace.wait_for_turn():
+            return Outcome(Status.UNAVAILABLE, "the server asked for a long pause")
         try:
             async with session.get(f"{source.rstrip('/')}/{path}", allow_redirects=False) as response:
                 if response.status != 200:
                     await response.content.read(1 << 16)  # Leaves the connection fit for the next request.
                     status = Status.NOT_FOUND if response.status in (403, 404, 410) else Status.UNAVAILABLE
-                    return Outcome(status, f"HTTP {response.status}", retry_after_s=_retry_after(response))
+                    if (wait_s := _retry_after(response)) > 0:
+                        pace.pause(wait_s)
+                    return Outcome(status, f"HTTP {response.status}")
                 body = bytearray()
                 async for chunk in response.content.iter_any():
                     body += chunk
@@ -159,12 +173,13 @@ def _retry_after(response: aiohttp.ClientResponse) -> float:
 
 
 @asynccontextmanager
-async def _folder(source: str, limits: Photos) -> AsyncIterator[Getter]:
+async def _folder(source: str, limits: Photos, pace: Pace) -> AsyncIterator[Getter]:
     root = files.locate(source)
 
     def read(path: str) -> Outcome:
         try:
-            data = root.fs.cat_file(f"{root.path}/{path}", 0, int(limits.max_megabytes * 1e6) + 1)
+            with root.fs.open(f"{root.path}/{path}", cache_type="none") as file:
+                data = file.read(min(file.size, int(limits.max_megabytes * 1e6) + 1))
         except FileNotFoundError:
             return Outcome(Status.NOT_FOUND, "no such file")
         except OSError as error:
@@ -173,4 +188,10 @@ async def _folder(source: str, limits: Photos) -> AsyncIterator[Getter]:
             return Outcome(Status.TOO_LARGE, f"over {limits.max_megabytes:g} MB")
         return check_image(data, limits)
 
-    yield lambda path: asyncio.to_thread(read, path)
+    async def get(path: str) -> Outcome:
+        if not files.is_local(root):
+            await pace.wait_for_turn()
+        return await asyncio.get_running_loop().run_in_executor(threads, read, path)
+
+    with ThreadPoolExecutor(4 if files.is_local(root) else limits.connections) as threads:
+        yield get

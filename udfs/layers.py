@@ -49,7 +49,7 @@ class Layers:
         """Every file whose change would change a value."""
         parts = [part for column in self.polygons for part in column.source.parts()]
         for raster in self.rasters.values():
-            parts += [raster.path, *(part for part in map(UPath, raster.parts) if part.exists())]
+            parts += [raster.path, *(part for part in map(files.locate, raster.parts) if part.exists())]
         return list(dict.fromkeys(parts))
 
 
@@ -134,7 +134,7 @@ def _expand(pattern: str, path: UPath, key: str) -> Iterator[tuple[str, UPath]]:
         yield pattern, path
         return
     before, after = str(path).split("*")
-    folder = UPath(before + "*").parent
+    folder = files.locate(before + "*").parent
     found = {
         str(match)[len(before) :].removesuffix(after): match for match in folder.glob(str(path)[len(str(folder)) + 1 :])
     }

@@ -45,16 +45,18 @@ class PolygonFile:
 def read_field(source: PolygonFile, field: str, key: str) -> pl.Series:
     """A field's value for each feature. Also checks all that can be checked without the polygons."""
     try:
-        tables = pyogrio.list_layers(str(source.path))[:, 0].tolist()
+        tables = pyogrio.list_layers(files.gdal_path(source.path))[:, 0].tolist()
         if source.table not in tables and (source.table or len(tables) != 1):
             raise InputError(f"{source.path}: set {key}.table to one of {', '.join(tables)}.")
-        info = pyogrio.read_info(str(source.path), layer=source.table)
+        info = pyogrio.read_info(files.gdal_path(source.path), layer=source.table)
         fields = info["fields"].tolist()
         matches = [field] if field in fields else [name for name in fields if name.lower() == field.lower()]
         if not matches:
             raise InputError(f"{source.path}: there is no field {field} ({key}.field). {suggest(field, fields)}")
         choose_crs(info["crs"], source.crs, str(source.path), key)
-        read = pyogrio.raw.read(str(source.path), layer=source.table, columns=matches[:1], read_geometry=False)
+        read = pyogrio.raw.read(
+            files.gdal_path(source.path), layer=source.table, columns=matches[:1], read_geometry=False
+        )
     except (DataSourceError, DataLayerError) as error:
         raise InputError(
             f"{source.path}: cannot be read as polygons ({first_line(error)}). "
@@ -122,7 +124,7 @@ def _single_polygons(geometries: Sequence[shapely.Geometry] | Geometries) -> tup
 
 
 def _read_in_degrees(source: PolygonFile, key: str) -> tuple[Geometries, NDArray[np.intp]]:
-    meta, _, wkb, _ = pyogrio.raw.read(str(source.path), layer=source.table, columns=[], force_2d=True)
+    meta, _, wkb, _ = pyogrio.raw.read(files.gdal_path(source.path), layer=source.table, columns=[], force_2d=True)
     crs = choose_crs(meta["crs"], source.crs, str(source.path), key)
     polygons, features = _single_polygons(shapely.from_wkb([] if wkb is None else wkb, on_invalid="fix"))
     if not len(polygons):

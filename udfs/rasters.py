@@ -15,6 +15,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
 from rasterio.windows import Window
 from upath import UPath
 
+from divshift import files
 from divshift.config import Layer
 from divshift.errors import InputError, first_line
 from divshift.udfs.cover import Cover, Floats
@@ -110,16 +111,17 @@ def describe_raster(path: UPath, layer: Layer, key: str) -> Raster:
             scale=scale,
             offset=offset,
             type=pa.from_numpy_dtype(widened),
-            parts=tuple(dataset.files[1:]),
+            parts=tuple(part.replace("/vsis3/", "s3://", 1) for part in dataset.files[1:]),
         )
 
 
 @contextmanager
 def _open(path: UPath, fix: str = "Download it again.") -> Iterator[Any]:
+    name = files.gdal_path(path)
     try:
         # Each block is read once, so a large block cache would only hold memory.
         quiet = warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
-        with quiet, rasterio.Env(GDAL_CACHEMAX=64 << 20), rasterio.open(str(path)) as dataset:
+        with quiet, rasterio.Env(GDAL_CACHEMAX=64 << 20), rasterio.open(name) as dataset:
             yield dataset
     except RasterioIOError as error:
         cause = first_line(error.__cause__ or error)

@@ -10,6 +10,7 @@ from imagecodecs import lzw_decode
 from numpy.typing import NDArray
 from upath import UPath
 
+from divshift import files
 from divshift.errors import InputError
 
 
@@ -24,7 +25,7 @@ def has_lzw_rows(dataset: Any) -> bool:
 
 def gather_from_rows(dataset: Any, path: UPath, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[Any]:
     values, order = np.full(len(rows), dataset.nodata or 0, dataset.dtypes[0]), np.argsort(rows, kind="stable")
-    with path.open("rb") as file:
+    with files.open_for_seeking(path) as file:
         stored = values.dtype.newbyteorder("<" if file.read(2) == b"II" else ">")
         for points in np.split(order, np.flatnonzero(np.diff(rows[order])) + 1) if len(rows) else ():
             row, wanted = rows[points[0]], columns[points]

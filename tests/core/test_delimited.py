@@ -55,6 +55,12 @@ def test_bad_rows_are_listed_by_line(tmp_path):
     assert malformed.select("line", "reason").rows() == [(2, "latitude is not a latitude"), (3, "has 4 fields, not 3")]
 
 
+@pytest.mark.parametrize("rows", [("2\t3", "3\t4\t\t5"), ("3\t4\t\t5", "2\t3"), ("2\t3", "\t3\t")])
+def test_flaws_that_cancel_out_are_still_found(tmp_path, rows):
+    found, malformed = read(tmp_path, "\n".join(["photo_id\tlatitude\tday", "1\t2\t", *rows, ""]))
+    assert (found, len(malformed)) == ([(1, 2, None)], 2)
+
+
 def test_a_stray_quote_swallows_no_rows(tmp_path):
     with pytest.raises(InputError, match="line 2: a quote mark is out of place"):
         read(tmp_path, 'photo_id,latitude,day\n1,2",\n2,3,\n3,4",\n')

@@ -61,3 +61,14 @@ def test_no_java(tmp_path):
     assert refusal.returncode == 2
     assert "Spark needs Java" in refusal.stderr
     assert not (tmp_path / "store").exists()
+
+
+def test_check_reports_every_problem_at_once(cli, spark, tmp_path, monkeypatch):
+    config = write_inputs(tmp_path, [observation(1)])
+    assert cli("check", config).out.count("ok  ") == 7
+    assert "hfl" in cli("check", config, "--set=partitions.mine.where=hfl > 1", code=2).err
+    write_raster(tmp_path / "hfi.tif", [[1.0]], west=20)
+    (tmp_path / "dump/taxa.csv.gz").unlink()
+    monkeypatch.setenv("DIVSHIFT_SEDONA_JARS", "lost.jar")
+    problems = cli("check", config, code=2).err
+    assert all(part in problems for part in ("no such jar", "no taxa.csv", "covers none of the kept regions"))

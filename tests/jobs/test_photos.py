@@ -1,8 +1,10 @@
 import shutil
 
+import numpy as np
 import polars as pl
 
 import divshift
+from divshift.photo_standing import Standing
 from tests.servers import from_folder, serve
 
 
@@ -34,3 +36,22 @@ def test_a_rerun_asks_only_for_what_may_still_be_had(cli, world, store, tmp_path
     assert divshift.open(copy).frame("SELECT status FROM downloads WHERE status != 'ok'").rows() == [("not_found",)]
     cli("train", "random", "--frozen", "--store", copy)
     assert divshift.open(copy).frame("SELECT max(unavailable) FROM results WHERE train = 'random'").item() == 1
+
+
+def test_the_rate_cap_holds_over_all_tasks(cli, world, store, tmp_path):
+    copy = shutil.copytree(store, tmp_path / "store", ignore=shutil.ignore_patterns("small"))
+    with serve(from_folder(world.parent / "bucket")) as server:
+        cli("photos", "--store", copy, f"--set=source.photos={server.url}", "--set=photos.max_per_second=300")
+    times = np.sort(server.times)
+    assert len(times) > 1500
+    assert (times[900:] - times[:-900]).min() > 2.7
+
+
+def test_nothing_waits_for_ever_for_one_photo(store, tmp_path):
+    copy = shutil.copytree(store, tmp_path / "store")
+    path = next(copy.glob("photos/small/*.parquet"))
+    rows = pl.read_parquet(path)
+    failure = rows.head(1).with_columns(status=pl.lit("unavailable"))
+    for runs, fetchable in ((4, 1), (5, 0)):
+        pl.concat([rows[1:], *[failure] * runs]).write_parquet(path)
+        assert Standing.of(divshift.open(copy).release, "small").fetchable == fetchable

@@ -1,9 +1,13 @@
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 
 import divshift
 from divshift.training.run import Run
+from tests.servers import free_port
 
 TRAIN = ["train", "XX-02", "--set=training.epochs=2"]
 
@@ -49,3 +53,18 @@ def test_a_partition_that_is_too_small_says_so_and_the_rest_go_on(cli, store):
     assert "spatial: modified -> wilderness" in printed
     assert "too small" in cli("train", "engaged", "--store", store, code=2).err
     assert "Did you mean casual?" in cli("train", "casul", "--store", store, code=2).err
+
+
+def test_two_ranks_finish_on_uneven_shards_and_score_as_one_does(cli, store, tmp_path):
+    copy = shutil.copytree(store, tmp_path / "store")
+    arguments = ["XX-02", "--store", copy, "--set=training.seed=7"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    command = [*torchrun, f"--master-port={free_port()}", "-m", "divshift.training", *arguments]
+    printed = subprocess.check_output(command, text=True, timeout=300, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
+    run, benchmark = printed.partition("(run ")[2][:16], divshift.open(copy)
+    scored = benchmark.frame("SELECT photo_id FROM predictions WHERE run = ? ORDER BY 1", [run])
+    assert scored.equals(
+        benchmark.frame("SELECT photo_id FROM partitions WHERE name = 'XX-02' AND split = 'test' ORDER BY 1")
+    )
+    shutil.rmtree(copy / "predictions" / run)
+    assert cli("train", *arguments).out == printed

@@ -6,7 +6,7 @@ from PIL import Image
 from upath import UPath
 
 from divshift.config import Photos
-from divshift.udfs import fetch
+from divshift.udfs import fetch, pace
 from tests.servers import serve
 
 LIMITS = Photos(size="small", timeout_s=0.5, attempts=2, max_megabytes=0.1, max_megapixels=1, connections=16)
@@ -66,7 +66,20 @@ def test_connections_are_kept_alive(tmp_path):
 
 def test_stops_when_everything_fails(tmp_path):
     with serve(ANSWERS["forbidden"][0]) as server:
-        assert len(fetch_all(server, range(5000), tmp_path)) < fetch.HOPELESS + LIMITS.connections
+        rows = fetch_all(server, range(5000), tmp_path)
+    assert len(rows) < pace.WINDOW + LIMITS.connections
+    assert set(rows["status"]) == {"unavailable"}  # A source that is shut says nothing final about a photo.
+
+
+def test_stops_when_nearly_everything_fails(tmp_path):
+    with serve(lambda request, _: request.reply(200 if request.path.endswith("00.jpg") else 403, JPEG)) as server:
+        assert len(fetch_all(server, range(5000), tmp_path)) < 2 * pace.WINDOW
+
+
+def test_a_long_pause_is_left_to_the_next_run(tmp_path):
+    with serve(lambda request, _: request.reply(503, Retry_After=3600)) as server:
+        assert set(fetch_all(server, range(5000), tmp_path)["status"]) == {"unavailable"}
+    assert server.requests.total() <= LIMITS.connections
 
 
 def test_a_path_from_the_dump_leads_nowhere_else(tmp_path):

@@ -1,0 +1,3 @@
+from divshift.cli.main import main
+
+main()

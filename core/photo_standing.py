@@ -1,0 +1,50 @@
+"""How a release's photos stand. It needs no JVM."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from divshift import files, shards
+from divshift.benchmark import Benchmark
+from divshift.errors import InputError
+from divshift.photo_status import Status
+from divshift.store import Release
+
+UNTRIED = "not tried"
+
+
+@dataclass(frozen=True)
+class Standing:
+    statuses: pl.DataFrame  # Each `status`, its `photos`, and its commonest `detail`.
+    unpacked: int
+
+    @classmethod
+    def of(cls, release: Release, size: str) -> "Standing":
+        query = f"""
+            SELECT coalesce(status, '{UNTRIED}') AS status, count(*) AS photos, mode(detail) AS detail,
+                count(members.photo_id) AS members
+            FROM photos LEFT JOIN (FROM downloads WHERE size = ?) USING (photo_id)
+            LEFT JOIN (SELECT DISTINCT photo_id FROM partitions) AS members USING (photo_id)
+            GROUP BY 1 ORDER BY 2 DESC, 1
+        """
+        statuses = Benchmark(release).frame(query, [size])
+        packs = shards.finished_packs(release.store.shards(release.name, size))
+        packed = sum(files.count_rows(pack / "index") for pack in packs)
+        return cls(
+            statuses.drop("members"), max(int(statuses.filter(status=Status.OK.value)["members"].sum()) - packed, 0)
+        )
+
+    @property
+    def fetchable(self) -> int:
+        return sum(count for status, count, _ in self.statuses.iter_rows() if status in (UNTRIED, Status.UNAVAILABLE))
+
+    @property
+    def complete(self) -> bool:
+        return not (self.fetchable or self.unpacked)
+
+    def require_some(self, source: str) -> None:
+        if len(details := self.statuses["detail"].drop_nulls()) and Status.OK not in self.statuses["status"]:
+            raise InputError(
+                f"{source}: not one photo could be fetched ({details[0]}). "
+                "Check source.photos and the network, and run `divshift photos --retry`."
+            )

@@ -1,0 +1,72 @@
+"""What is done, stale or failed in a store."""
+
+from collections.abc import Iterator
+
+from divshift import files
+from divshift.benchmark import Benchmark
+from divshift.dated_dumps import with_any_date, with_dump_chosen
+from divshift.errors import InputError, some
+from divshift.photo_standing import UNTRIED, Standing
+from divshift.photo_status import Status
+from divshift.store import Release, Store
+
+Line = tuple[str, str, str]  # What, its state, and the details.
+
+
+def status(store: Store) -> Iterator[Line]:
+    current = store.pointer().release
+    if failure := files.read_json_if_there(store.failure):
+        yield "refresh", "failed", f"{failure['at']}: {failure['cause']}"
+    for draft in store.drafts():
+        yield f"build {draft.name}", "unfinished", "it is running, or was killed"
+    for release in store.releases():
+        rows, dump = release.manifest["rows"], files.locate(release.dump).name
+        state = "current" if release.name == current else "done"
+        yield (
+            f"release {release.name}",
+            state,
+            f"{rows['observations']:,} observations and {rows['photos']:,} photos from {dump}",
+        )
+    release = store.release()
+    yield from _inputs(release)
+    yield _photos(release)
+    yield from _studies(release)
+
+
+def _inputs(release: Release) -> Iterator[Line]:
+    try:
+        newest = with_dump_chosen(with_any_date(release.config())).source.dump
+        now = files.fingerprints(map(files.locate, release.manifest["inputs"]))
+    except (InputError, OSError):
+        yield "inputs", "unknown", "some cannot be reached from here"
+        return
+    if newest != release.dump:
+        yield "inputs", "stale", f"{newest} is newer. Run `divshift refresh`"
+    elif changed := [path for path, stamp in now.items() if stamp != release.manifest["inputs"][path]]:
+        yield "inputs", "stale", f"{some(changed, 3)} changed. Run `divshift build`"
+    else:
+        yield "inputs", "done", "unchanged since the build"
+
+
+def _photos(release: Release) -> Line:
+    standing = Standing.of(release, release.manifest["config"]["photos"]["size"])
+    counts = [f"{count:,} {name}" for name, count, _ in standing.statuses.iter_rows()]
+    counts += [f"{standing.unpacked:,} not packed"] * bool(standing.unpacked)
+    if set(standing.statuses["status"]) - {UNTRIED} and Status.OK not in standing.statuses["status"]:
+        return "photos", "failed", ", ".join(counts)
+    if standing.complete:
+        return "photos", "done", ", ".join(counts)
+    return "photos", "unfinished", f"{', '.join(counts)}. Run `divshift photos`"
+
+
+def _studies(release: Release) -> Iterator[Line]:
+    for record in map(files.read_json, release.store.root.glob("runs/*/run.json")):
+        if len(record["epochs"]) < record["planned_epochs"]:
+            progress = f"{record['partition']}, epoch {len(record['epochs'])} of {record['planned_epochs']}"
+            yield f"run {record['run']}", "unfinished", f"{progress}. Repeat its command to resume"
+    query = """
+        SELECT recipe, list(DISTINCT bias ORDER BY bias) FILTER (release = ?), max(release)
+        FROM results GROUP BY 1 ORDER BY 1
+    """
+    for recipe, biases, latest in Benchmark(release).frame(query, [release.name]).iter_rows():
+        yield (f"study {recipe}", *(("done", ", ".join(biases)) if biases else ("stale", f"last run on {latest}")))

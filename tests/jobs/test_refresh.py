@@ -1,0 +1,164 @@
+import os
+import shutil
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import polars as pl
+import pytest
+
+import divshift
+from divshift.cli.main import main
+from divshift.definitions import for_spark
+from tests.inputs import SMALL_RECIPE
+from tests.months import changed, month_one, month_two, publish
+from tests.servers import from_folder, serve
+
+
+def photo_ids(benchmark, table="photos"):
+    return set(benchmark.frame(f"SELECT photo_id FROM {table}").to_series())
+
+
+@pytest.fixture(scope="module")
+def year(world, spark, tmp_path_factory):
+    """A store after two monthly refreshes, with a run on the first release."""
+    folder, dump = tmp_path_factory.mktemp("year"), world.parent / "dump"
+
+    def run(*arguments):
+        with pytest.raises(SystemExit, match="0"):
+            main([*map(str, arguments), f"--store={folder}/store"])
+
+    with serve(from_folder(world.parent / "bucket")) as server:
+        dumps = publish(month_one(dump, folder / "one"), folder / "dumps", 20261027)
+        refresh = ["refresh", world, dumps, f"--set=source.photos={server.url}"]
+        run(*refresh)
+        run("train", "XX-03", "--frozen", "--set", SMALL_RECIPE[0])
+        first, views = divshift.open(folder / "store"), spark.newSession()
+        views.sql(f"CREATE DATABASE year LOCATION '{folder}/warehouse'")
+        views.sql("USE year")
+        for statement in for_spark(first.release):
+            views.sql(statement)
+        assert views.table("photos").count() == first.manifest["rows"]["photos"]
+
+        server.requests.clear()
+        publish(month_two(dump, folder / "two"), folder / "dumps", 20261127)
+        (folder / "dumps/inaturalist-open-data-latest.tar.gz").touch()
+        run(*refresh)
+        second, asked = (
+            divshift.open(folder / "store"),
+            [int(path.split("/")[2]) for path in server.requests.elements()],
+        )
+        yield SimpleNamespace(folder=folder, refresh=refresh, first=first, second=second, asked=asked, views=views)
+
+
+@pytest.fixture
+def copy(year, tmp_path):
+    return shutil.copytree(year.folder / "store", tmp_path / "store")
+
+
+def test_only_new_photos_are_asked_for(year):
+    new = photo_ids(year.second) - photo_ids(year.first)
+    assert sorted(year.asked) == sorted(new)
+    assert 0.02 < len(new) / len(photo_ids(year.second)) < 0.05
+
+
+def test_withdrawn_photos_are_in_no_new_shard(year):
+    shards = year.folder / "store/cache/shards" / year.second.release.name
+    packed = set(pl.read_parquet(shards / "*/*/shards/*.parquet")["photo_id"])
+    assert packed == photo_ids(year.second, "partitions")
+    assert photo_ids(year.first, "partitions") - photo_ids(year.second)
+
+
+def test_with_nothing_new_it_needs_no_java(year):
+    command = [sys.executable, "-m", "divshift.cli", *year.refresh, "--store", year.folder / "store"]
+    assert "no dump is newer" in subprocess.check_output(
+        command, env=os.environ | {"PATH": "", "JAVA_HOME": ""}, text=True
+    )
+
+
+def test_diff_agrees_with_the_tables(year, cli):
+    printed = cli("diff", "--store", year.folder / "store").out
+    counts = {line.rsplit(maxsplit=1)[0]: int(line.split()[-1]) for line in printed.splitlines()[1:9]}
+    query = "SELECT observation_uuid, species_id, labelled FROM observations"
+    old, new = ({row[0]: row[1:] for row in each.frame(query).rows()} for each in (year.first, year.second))
+    assert counts["observations added"] == len(new.keys() - old.keys()) > 0
+    assert counts["observations removed"] == len(old.keys() - new.keys()) > 0
+    assert counts["observations relabelled"] == sum(old[key] != new[key] for key in old.keys() & new.keys()) > 0
+    assert counts["observations in another split"] == 0
+    relicensed = photo_ids(year.second, "photos WHERE license = 'PD'") & photo_ids(year.first)
+    assert counts["photos relicensed"] == len(relicensed) > 0
+
+
+def test_sql_can_name_any_release(year):
+    for schema in ("previous", f'"{year.first.release.name}"'):
+        assert photo_ids(year.second, f"{schema}.photos") == photo_ids(year.first)
+
+
+def test_definitions_follow_the_current_release(year, cli):
+    for table in year.second.tables:
+        assert year.views.table(table).count() == year.second.table(table).num_rows, table
+    query = "SELECT name, count(*) FROM partitions GROUP BY 1 ORDER BY 1"
+    assert [tuple(row) for row in year.views.sql(query).collect()] == year.second.frame(query).rows()
+
+    hive = cli("sql", "--definitions", "athena", "--store", year.folder / "store").out
+    assert f"LOCATION '{year.folder}/store/catalog/photos/'" in hive
+    for statement in hive.split(";")[:-1]:
+        if "EXTERNAL" in statement:  # Spark knows Hive's grammar.
+            year.views._jsparkSession.sessionState().sqlParser().parsePlan(statement)
+    listed = (year.folder / "store/catalog/photos/symlink.txt").read_text().split()
+    assert set(pl.read_parquet(listed)["photo_id"]) == photo_ids(year.second)
+
+
+def test_a_dump_that_shrank_is_refused(year, copy, cli, tmp_path):
+    short = changed(year.folder / "two", tmp_path / "short", photos=lambda rows: rows.head(len(rows) // 2))
+    refused = cli(*year.refresh, publish(short, tmp_path / "dumps", 20261227), "--store", copy, code=2)
+    assert "It may be incomplete" in refused.err
+    assert divshift.open(copy).release.name == year.second.release.name
+    assert "It may be incomplete" in cli("status", "--store", copy).out
+
+
+def test_a_dump_that_changes_while_it_is_read_is_refused(year, copy, cli, tmp_path, monkeypatch):
+    from divshift.jobs import scan
+
+    dumps, run_tasks = publish(year.folder / "two", tmp_path / "dumps", 20261227), scan.run_tasks
+
+    def replace_it_meanwhile(*arguments):
+        counts = run_tasks(*arguments)
+        publish(year.folder / "one", tmp_path / "dumps", 20261227)
+        return counts
+
+    monkeypatch.setattr(scan, "run_tasks", replace_it_meanwhile)
+    assert "changed while it was being read" in cli(*year.refresh, dumps, "--store", copy, code=2).err
+    assert divshift.open(copy).release.store.release_names()[-1] == year.second.release.name
+
+
+def test_status_tells_what_is_stale(year, cli):
+    newer = year.folder / "dumps/inaturalist-open-data-20261227.tar.gz"
+    newer.touch()
+    lines = [line.split() for line in cli("status", "--store", year.folder / "store").out.splitlines()]
+    newer.unlink()
+    states = {line[0]: line for line in lines}
+    assert (states["inputs"][1], states["photos"][1], states["release"][2]) == ("stale", "done", "current")
+    assert "stale" in states["study"]
+
+
+def test_pruning_spares_what_is_needed(year, copy, cli):
+    store, prune = divshift.open(copy).release.store, ["prune", "--keep=1", "--store", copy]
+    for name, age_days in (("20200101T000000-killed", 3), ("20200101T000000-running", 0)):
+        (copy / "releases" / name).mkdir()
+        (copy / "releases" / name / "part").touch()
+        os.utime(copy / "releases" / name / "part", [time.time() - age_days * 86400] * 2)
+    assert "a run needs it" in cli(*prune).out
+    assert [draft.name for draft in store.drafts()] == ["20200101T000000-running"]
+    assert "Would remove" in cli(*prune, "--with-runs", "--dry-run").out
+    assert len(store.release_names()) == 2
+    assert photo_ids(divshift.open(copy), "downloads") == photo_ids(year.first) | photo_ids(year.second)
+
+    cli(*prune, "--with-runs")
+    assert store.release_names() == [year.second.release.name]
+    assert photo_ids(divshift.open(copy), "downloads") == photo_ids(year.second)
+    assert not list(copy.glob("runs/*"))
+    shutil.rmtree(copy / "cache")
+    cli("photos", "--store", copy, "--set=source.photos=" + str(copy))
+    assert "Top1-Obs" in cli("train", "XX-03", "--frozen", "--set", SMALL_RECIPE[0], "--store", copy).out
