@@ -60,6 +60,22 @@ def import_nawc(
     show_release(describe(import_nawc(config, Store(store))))
 
 
+def import_plantclef(
+    folder: Annotated[str, Argument(help="The training images and their XML.", metavar="FOLDER")],
+    store: StoreOption,
+    overrides: Overrides = None,
+) -> None:
+    """Make a release of PlantCLEF's training folder, split by observation."""
+    from divshift.cli.summaries import show_release
+    from divshift.files import locate
+    from divshift.jobs.import_plantclef import import_plantclef
+    from divshift.report.card import describe
+    from divshift.store import Store
+    from divshift.udfs.plantclef import plantclef_config
+
+    show_release(describe(import_plantclef(plantclef_config(locate(folder), overrides or ()), Store(store))))
+
+
 def photos(
     store: StoreOption,
     retry: Annotated[bool, Option("--retry", help="Also ask again for photos that failed for good.")] = False,

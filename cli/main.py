@@ -2,11 +2,12 @@
 
 import errno
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import chain
 
 from typer import Typer
 
-from divshift.cli import data, demo, models, operating, scoring
+from divshift.cli import data, demo, models, operating, places, recognition, scoring
 from divshift.errors import InputError, first_line
 
 EXTRA_OF_MODULE = {
@@ -21,13 +22,14 @@ app = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (
+COMMANDS: Sequence[Sequence[Callable[..., None]]] = (
     (demo.demo, data.build, data.photos, models.train, models.study, models.report, scoring.score, data.sql),
+    (recognition.predict, recognition.open_set, places.patches, places.submission, places.species_range),
     (operating.layers, operating.check, operating.refresh, operating.status, operating.diff, operating.prune),
-    (operating.submit, data.import_nawc, demo.setup),
-):
-    for command in commands:
-        app.command()(command)
+    (operating.submit, data.import_nawc, data.import_plantclef, demo.setup),
+)
+for command in chain(*COMMANDS):
+    app.command("range" if command is places.species_range else None)(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

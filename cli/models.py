@@ -57,7 +57,8 @@ def study(
         experiments = list(plan_study(config, biases or (), config.remedies))
         from divshift.training.trainer import Trainer
 
-        results = Study(benchmark, config, Trainer(benchmark.release, config)).run(experiments)
+        trainer = Trainer(benchmark.release, config)
+        results = Study(benchmark, config, trainer, trainer.of_places).run(experiments)
     if _leads():
         from divshift.report.page import write_report
 

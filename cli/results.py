@@ -59,6 +59,12 @@ def _show_pair(rows: pl.DataFrame) -> None:
         f"  Coverage {first['coverage']:.1%}; top-1 over all test photos {first['all_photos']:.3f}. "
         f"JSD {first['jsd']:.3f}; with no shift it would be {first['jsd_floor'] or 0:.3f}."
     )
+    if adaptive := by_key.get(("none", "glc_adaptive30", "paper")):
+        top = by_key["none", "glc_top30", "paper"]
+        print(
+            f"  Each photo here is a place. Over all of them, top-30 is {top['shifted']:.3f}, and adaptive top-30 is "
+            f"{adaptive['shifted']:.3f} with {adaptive['set_size']:.1f} species a place."
+        )
     sides = [
         (name, by_key["none", metric, "matched"], by_key["none", metric, "paper"]) for metric, name in HEADLINE.items()
     ]

@@ -37,7 +37,7 @@ def tables(release: Release) -> dict[str, Table]:
         "partitions": Table(own / "partitions", "name"),
         **{name: Table(own / name) for name in ("photos", "species", "funnel", "malformed")},
         "fetched": Table(shared / "photos"),
-        **{name: Table(shared / name) for name in ("epochs", "predictions", "results", "group_results")},
+        **{name: Table(shared / name) for name in ("epochs", "predictions", "results", "group_results", "ranges")},
     }
 
 

@@ -9,13 +9,14 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 from divshift.files import digest
 
 # How many classes a prediction lists.
-TOP_CLASSES = 30
+TOP_CLASSES, TOP_CLASSES_AT_A_PLACE = 30, 150
 
 Share = Annotated[float, Field(ge=0, le=1)]
 SnapMetres = Annotated[float, Field(ge=0, le=100_000)]
 Grade = Literal["research", "needs_id", "casual"]
 DateOrder = Literal["dmy", "mdy"]
-Remedy = Literal["size_matched", "joint", "class_balanced", "mix_corrected"]
+Grid = Literal["equal_area", "geolifeclef"]
+Remedy = Literal["size_matched", "joint", "class_balanced", "mix_corrected", "place_prior"]
 
 
 class Section(BaseModel):
@@ -26,6 +27,8 @@ class Source(Section):
     dump: str
     photos: str
     max_malformed: Share = 0.01
+    taxa: str | None = None
+    grade: Grade | None = None
     max_shrink: Share = 0.02
     date_order: DateOrder | None = None
     synthetic: bool = False
@@ -35,15 +38,15 @@ class Filters(Section):
     grades: list[Grade]
     max_accuracy_m: PositiveFloat
     keep_blank_accuracy: bool = False
-    years: Annotated[list[Annotated[int, Field(ge=1600, le=9999)]], Field(min_length=1, max_length=2)]
-    taxon: int
+    years: Annotated[list[Annotated[int, Field(ge=1600, le=9999)]], Field(max_length=2)]
+    taxon: int | str
     min_observations: NonNegativeInt
     min_years: NonNegativeInt
     licenses: list[str] | None = None
 
     @model_validator(mode="after")
     def _years_ascend(self) -> Self:
-        if self.years[0] > self.years[-1]:
+        if self.years != sorted(self.years):
             raise ValueError("years runs backwards; write [first, last]")
         return self
 
@@ -76,6 +79,7 @@ class Split(Section):
     validation: Share
     by: Literal["outing", "observation", "observer", "cell"]
     cell_km: PositiveFloat
+    grid: Grid = "equal_area"
 
 
 class CapSampler(Section):
@@ -86,6 +90,7 @@ class CapSampler(Section):
 class BlocksSampler(Section):
     name: Literal["blocks"]
     cell_km: PositiveFloat
+    grid: Grid = "equal_area"
 
 
 class ImagenetSampler(Section):
@@ -132,6 +137,8 @@ class Photos(Section):
     size: Literal["square", "thumb", "small", "medium", "large", "original"]
     connections: Annotated[int, Field(ge=1, le=4096)] = 128
     max_per_second: PositiveFloat = 5000
+    hosts: list[str] = []
+    max_per_second_on_hosts: PositiveFloat = 5
     timeout_s: PositiveFloat = 30
     attempts: PositiveInt = 4
     max_megabytes: PositiveFloat = 32
@@ -139,9 +146,40 @@ class Photos(Section):
     shard_megabytes: Annotated[float, Field(gt=0, le=1024)] = 16
 
 
+class PatchRaster(Section):
+    path: str = ""
+    bands: Annotated[list[PositiveInt], Field(min_length=1)] = [1]
+    classes: bool = False
+    relative: bool = False  # To the patch's own mean, as suits altitude.
+    crs: str | None = None
+    nodata: list[float] = []
+
+
+class Patches(Section):
+    """GeoLifeCLEF's own, from `folder`, or else cut from `rasters`."""
+
+    folder: str | None = None
+    rasters: dict[str, PatchRaster] = {}
+    size: Annotated[int, Field(ge=8, le=1024)] = 256
+    metres: PositiveFloat = 1
+
+    @property
+    def contents(self) -> dict[str, PatchRaster]:
+        colour = PatchRaster(bands=[1, 2, 3])
+        challenge = {"rgb": colour, "near_ir": PatchRaster(), "landcover": PatchRaster(classes=True)}
+        return (
+            challenge | {"altitude": PatchRaster(relative=True)} if self.folder else dict(sorted(self.rasters.items()))
+        )
+
+    @property
+    def name(self) -> str:
+        return f"patches-{digest(self.model_dump())}"
+
+
 class Recipe(Section):
     """All that decides a trained model, apart from its photos and its seed."""
 
+    inputs: Literal["photos", "frequency", "covariates", "patches"] = "photos"
     model: str
     pretrained: bool = True
     image_size: Annotated[int, Field(ge=16, le=1024)]
@@ -161,15 +199,31 @@ class Training(Recipe):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     compile: bool = True
 
+    @model_validator(mode="after")
+    def _only_photos_freeze(self) -> Self:
+        if self.frozen and self.of_places:
+            raise ValueError("only a model of photos can be frozen")
+        return self
+
+    @property
+    def of_places(self) -> bool:
+        return self.inputs != "photos"
+
+    @property
+    def sees_images(self) -> bool:
+        return self.inputs in ("photos", "patches")
+
     @property
     def recipe(self) -> dict[str, Any]:
         unused = {"epochs", "batch_size", "learning_rate"} if self.frozen else {"head_epochs", "head_learning_rate"}
+        unused |= set() if self.sees_images else {"model", "pretrained", "image_size", "crop_share"}
         return self.model_dump(include=Recipe.model_fields.keys() - unused)
 
     @property
     def recipe_name(self) -> str:
         """Readable, and different for any two recipes."""
-        words = [self.model, f"{self.image_size}px", "frozen" if self.frozen else f"{self.epochs} epochs"]
+        words = [self.inputs] * self.of_places + [self.model, f"{self.image_size}px"] * self.sees_images
+        words += [] if self.of_places else ["frozen" if self.frozen else f"{self.epochs} epochs"]
         return " ".join([*words, *[self.rank] * (self.rank != "species"), digest(self.recipe)[:4]])
 
 
@@ -185,6 +239,8 @@ class Study(Section):
     seeds: PositiveInt = 1
     remedies: list[Remedy] | Literal["all"] | None = None
     leave_out_learnt: bool = True
+    keep_known: Annotated[float, Field(gt=0, le=1)] = 0.95
+    unknown_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
 
 
 class Config(Section):
@@ -197,6 +253,7 @@ class Config(Section):
     partitions: Annotated[dict[str, Partition], Field(min_length=1)]
     biases: dict[str, Bias] = {}
     photos: Photos
+    patches: Patches = Patches()
     training: Training
     recipes: dict[str, dict[str, Any]] = {}
     study: Study
@@ -205,11 +262,19 @@ class Config(Section):
 
     @property
     def remedies(self) -> list[str]:
-        """Unless they are chosen: all when heads are cheap, and otherwise the one that needs no training."""
+        """Unless they are chosen: all when heads are cheap, and otherwise those that train on no more photos."""
         chosen = self.study.remedies
         if chosen is None:
-            chosen = "all" if self.training.frozen else ["mix_corrected"]
-        return list(get_args(Remedy) if chosen == "all" else chosen)
+            chosen = "all" if self.training.frozen else ["mix_corrected", "place_prior"]
+        names = get_args(Remedy) if chosen == "all" else chosen
+        return [name for name in names if not (name == "place_prior" and self.training.of_places)]
+
+    @property
+    def shard_kind(self) -> str:
+        return self.patches.name if self.training.inputs == "patches" else self.photos.size
+
+    def with_training(self, **changes: Any) -> Self:
+        return self.model_copy(update={"training": Training(**self.training.model_dump() | changes)})
 
     def partition_rule(self, name: str) -> Partition | None:
         """The rule that makes a partition of this name, whether or not any photo meets it."""

@@ -19,10 +19,10 @@ Table = dict[str, Any]
 
 MAX_BYTES = 1 << 20
 MAX_EXTENDS = 10
-COLUMN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_*]*")
+COLUMN_NAME = re.compile(r"[A-Za-z_*][A-Za-z0-9_*]*")
 PARTITION_NAME = re.compile(r"[\w*][\w*.-]*")
 # What may differ from the config that a release was built with.
-ADJUSTABLE = ("source.photos", "photos.", "training.", "recipes.", "study.", "biases.", "spark.")
+ADJUSTABLE = ("source.photos", "photos.", "patches.", "training.", "recipes.", "study.", "biases.", "spark.")
 
 
 def load_config(path: str | PathLike[str] | UPath, overrides: Sequence[str] = ()) -> Config:
@@ -64,6 +64,8 @@ def flatten(table: Table, prefix: str = "") -> Table:
 
 def read_preset(name: str) -> Table:
     table = tomllib.loads(files("divshift.conf").joinpath(f"{name}.toml").read_text("utf-8"))
+    if "." not in name:
+        table = _anchor_paths(table, locate(str(files("divshift.conf"))))
     return _merge(read_preset(table.pop("extends")), table) if "extends" in table else table
 
 
@@ -127,9 +129,12 @@ def _anchor(path: str, folder: UPath) -> UPath:
 
 
 def _anchor_paths(table: Table, folder: UPath) -> Table:
-    layers = table["layers"].values() if isinstance(table.get("layers"), dict) else ()
-    for section in (table.get("source"), table.get("regions"), *layers):
-        for key in ("dump", "photos", "path"):
+    def entries(section: object) -> list[Any]:
+        return list(section.values()) if isinstance(section, dict) else []
+
+    bands = table["patches"].get("rasters") if isinstance(table.get("patches"), dict) else None
+    for section in (*map(table.get, ("source", "regions", "patches")), *entries(table.get("layers")), *entries(bands)):
+        for key in ("dump", "photos", "taxa", "path", "folder"):
             if isinstance(section, dict) and isinstance(section.get(key), str):
                 section[key] = str(_anchor(section[key], folder))
     return table

@@ -2,8 +2,9 @@
 
 import errno
 import gzip
+import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase
@@ -18,7 +19,7 @@ from upath import UPath
 
 from divshift.config import DateOrder
 from divshift.errors import InputError, first_line
-from divshift.lines import Block, Header, Offsets, Rows, at, find_header, whole_rows
+from divshift.lines import Block, Header, Offsets, Rows, assume_header, at, find_header, whole_rows
 from divshift.read_ahead import ReadAhead
 from divshift.schemas import MALFORMED
 from divshift.values import BLANKS, TEXT, AmbiguousValue, Kind
@@ -27,7 +28,7 @@ from divshift.values import BLANKS, TEXT, AmbiguousValue, Kind
 CHUNK_BYTES = 8 << 20
 MAX_QUOTED_BYTES = 500
 NONE_MALFORMED = pl.DataFrame(schema=MALFORMED)
-DAMAGE: Any = (EOFError, gzip.BadGzipFile, isal_zlib.error, zlib.error, TarError)
+DAMAGE: Any = (EOFError, gzip.BadGzipFile, isal_zlib.error, zlib.error, TarError, zipfile.BadZipFile)
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,21 @@ class Parsed:
     rows: pl.DataFrame
     malformed: pl.DataFrame
     passed_over: int
+    lines: Callable[[], Sequence[int | None]]  # Of each of `rows`.
 
 
 @contextmanager
 def open_stream(path: UPath) -> Iterator[IO[bytes] | BufferedIOBase]:
-    """A file's bytes, inflated if its name says that it is gzip."""
+    """A file's bytes, inflated if its name says that it is gzip. A path may lead into a zip file."""
+    archive = next((parent for parent in path.parents if parent.suffix.lower() == ".zip" and parent.is_file()), None)
     try:
-        with path.open("rb") as file, ReadAhead(file) as ahead:
-            yield igzip.IGzipFile(fileobj=ahead) if path.name.lower().endswith((".gz", ".tgz")) else file
+        with (archive or path).open("rb") as file:
+            if archive:
+                with zipfile.ZipFile(file) as packed, packed.open(path.path.removeprefix(f"{archive.path}/")) as member:
+                    yield member
+            else:
+                with ReadAhead(file) as ahead:
+                    yield igzip.IGzipFile(fileobj=ahead) if path.name.lower().endswith((".gz", ".tgz")) else file
     except DAMAGE as error:
         raise InputError(
             f"{path}: the file is cut short or damaged ({first_line(error)}). Download it again."
@@ -77,13 +85,20 @@ class TableReader:
     """Parses the blocks of one file. Threads may share it."""
 
     def __init__(
-        self, where: str, columns: Mapping[str, Column], head: bytes, date_order: DateOrder | None = None
+        self,
+        where: str,
+        columns: Mapping[str, Column],
+        head: bytes,
+        date_order: DateOrder | None = None,
+        by_position: bool = False,
     ) -> None:
         self.where, self.date_order = where, date_order
         # Spreadsheets on old Macs end their lines with a carriage return alone.
         self.bare_returns = b"\n" not in head
         required = [name for name, column in columns.items() if not column.may_be_absent]
-        self.header: Header = find_header(self._with_newlines(head), required, where)
+        self.header: Header = (assume_header if by_position else find_header)(
+            self._with_newlines(head), required, where
+        )
         self.columns = {name: column for name, column in columns.items() if name in self.header.columns}
         if twice := [name for name in self.columns if self.header.columns.count(name) > 1]:
             raise InputError(f"{where}: the header names {twice[0]} twice. Remove or rename one of them.")
@@ -98,7 +113,7 @@ class TableReader:
     def parse(self, block: Block, select: Callable[[Rows, Offsets], Offsets] | None = None) -> Parsed:
         """Parse a block, or only the rows that `select` picks from the well-formed ones."""
         if not select and (clean := self._parse_if_clean(block)) is not None:
-            return Parsed(clean, NONE_MALFORMED, 0)
+            return Parsed(clean, NONE_MALFORMED, 0, lambda: range(block.line or 0, (block.line or 0) + len(clean)))
         rows, width = Rows(block, self.header, self.where), len(self.header.columns)
         whole, ragged = np.flatnonzero(rows.fields == width), np.flatnonzero(rows.fields != width)
         chosen = select(rows, whole) if select else whole
@@ -115,14 +130,16 @@ class TableReader:
         reasons |= {int(chosen[row]): reason for row, reason in faults.items()}
         if faults:
             values = values.filter(~pl.int_range(pl.len()).is_in(list(faults)))
-        return Parsed(values, self._malformed(rows, reasons) if reasons else NONE_MALFORMED, len(whole) - len(chosen))
+        malformed = self._malformed(rows, reasons) if reasons else NONE_MALFORMED
+        starts = np.delete(rows.starts[chosen], list(faults))
+        return Parsed(values, malformed, len(whole) - len(chosen), lambda: rows.lines(starts))
 
     def _with_newlines(self, chunk: bytes) -> bytes:
         return chunk.replace(b"\r", b"\n") if self.bare_returns else chunk
 
     def _parse_if_clean(self, block: Block) -> pl.DataFrame | None:
         """Most blocks have no flaw at all, and are read in less than half the time by not looking for where one is."""
-        if self.header.quoted:
+        if self.header.quoted and b'"' in block.data:
             return None
         try:
             # Unused columns are read too, since only then is a row with too many fields an error.
@@ -173,6 +190,8 @@ class TableReader:
             if values[name].null_count() > text[name].null_count():
                 stripped = text[name].str.strip_chars()
                 odd = values[name].is_null() & ~stripped.str.to_lowercase().is_in(BLANKS).fill_null(True)
+                if column.kind.no_value:
+                    odd &= ~stripped.str.contains(column.kind.no_value).fill_null(False)
                 try:
                     retried = column.kind.unusual(stripped.set(~odd, None), self.date_order)
                 except AmbiguousValue as doubt:
@@ -207,12 +226,14 @@ def _check_decimal_mark(text: pl.DataFrame, values: pl.DataFrame) -> None:
                 raise doubt
 
 
-def read_table(path: UPath, columns: Mapping[str, Column], date_order: DateOrder | None = None) -> Iterator[Parsed]:
+def read_table(
+    path: UPath, columns: Mapping[str, Column], date_order: DateOrder | None = None, by_position: bool = False
+) -> Iterator[Parsed]:
     """A whole file, a block at a time."""
     with open_stream(path) as stream:
         chunks = read_chunks(stream)
         head = next(chunks, b"")
-        reader = TableReader(str(path), columns, head, date_order)
+        reader = TableReader(str(path), columns, head, date_order, by_position)
         yield from map(reader.parse, reader.blocks(chain([head], chunks)))
 
 
@@ -222,16 +243,23 @@ def describe_malformed(malformed: pl.DataFrame) -> str:
     return "".join(f"\n  {at(file, line)}: {reason}: {text[:120]!r}" for file, line, reason, text in examples)
 
 
-def read_whole(path: UPath, columns: Mapping[str, Column]) -> pl.DataFrame:
-    """A table of which no row may be left out."""
+def read_whole(path: UPath, columns: Mapping[str, Column], by_position: bool = False) -> pl.DataFrame:
+    """A table of which no row may be left out, with each row's `line`."""
     blocks = []
-    for parsed in read_table(path, columns):
+    for parsed in read_table(path, columns, by_position=by_position):
         if len(parsed.malformed):
             raise InputError(f"{path}: some rows cannot be read. Mend them.{describe_malformed(parsed.malformed)}")
-        blocks.append(parsed.rows)
+        blocks.append(parsed.rows.with_columns(line=pl.Series(parsed.lines(), dtype=pl.Int64)))
     if not sum(map(len, blocks)):
         raise InputError(f"{path}: there is a header but no rows. Check that the file was written in full.")
     return pl.concat(blocks)
+
+
+def refuse_rows(bad: pl.DataFrame, path: UPath, fault: str) -> None:
+    """`fault` may name the columns of the first bad row in braces."""
+    if len(bad):
+        first, more = bad.sort("line").row(0, named=True), f" ({len(bad):,} lines are like this)" * (len(bad) > 1)
+        raise InputError(f"{at(str(path), first['line'])}{more}: {fault.format_map(first)}")
 
 
 def column_names(path: UPath, required: Collection[str] = ()) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from codecs import BOM_UTF8
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -54,6 +55,21 @@ def find_header(head: bytes, required: Collection[str], where: str) -> Header:
         f"{where}: no header names the columns {', '.join(required)}. "
         "Give a UTF-8 table that has one, separated by tabs, commas or semicolons."
     )
+
+
+def assume_header(head: bytes, columns: Collection[str], where: str) -> Header:
+    """For columns that are known by their place. The rows begin at the first line that looks like one."""
+    end = len(BOM_UTF8) * head.startswith(BOM_UTF8)
+    for number, raw in enumerate(head[end:].split(b"\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]):
+        for separator in ";\t|,":
+            cells = raw.split(separator.encode())
+            # A header's names may be numbers too, but its first is not.
+            has_id = len(cells) > 1 and re.fullmatch(rb'[" ]*\d[\d.,\s]*(\.\w+)?[" ]*', cells[0])
+            fits = len(cells) == len(columns) and re.search(rb"\d", cells[0])
+            if has_id or (fits and re.fullmatch(rb'[-+\d.,eE" \r]*\d[" \r]*', cells[-1])):
+                return Header(tuple(columns), separator, True, number, end)
+        end += len(raw) + 1
+    raise InputError(f"{where}: no line begins with an id and has {len(columns)} fields. Check the file's format.")
 
 
 def whole_rows(chunks: Iterable[bytes], header: Header, line: int | None, where: str) -> Iterator[Block]:

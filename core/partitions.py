@@ -13,6 +13,8 @@ from divshift.sql import identifier, literal
 TRAIN, VALIDATION, TEST = (pl.col("split") == split for split in ("train", "validation", "test"))
 FETCHED = pl.col("status").eq_missing(Status.OK.value)
 STILL_FETCHABLE = pl.col("status").is_null() | (pl.col("status") == Status.UNAVAILABLE.value)
+# Stands in for `photo_id` where a model sees places. Any SQL engine can work it out.
+OBSERVATION_NUMBER = "('0x' || md5(observation_uuid)[:15])::BIGINT"
 
 
 class Partitions:
@@ -30,7 +32,7 @@ class Partitions:
         # A taxon that has no genus or family stands for itself.
         query = f"""
             SELECT p.photo_id, p.split, p.species_id, coalesce(s.{rank}_id, p.species_id) AS label,
-                hash(p.observation_uuid) AS observation, o.outing, o.observer_id, d.status,
+                {OBSERVATION_NUMBER} AS observation, o.outing, o.observer_id, d.status,
                 {self._group(study.land_use_layer)} AS land_use, {self._group(study.ecoregion_layer)} AS ecoregion
             FROM partitions AS p
             JOIN observations AS o USING (observation_uuid)
@@ -39,7 +41,8 @@ class Partitions:
             WHERE p.name = ?
             ORDER BY p.photo_id
         """
-        return self.benchmark.frame(query, [self.config.photos.size, name])
+        photos = self.benchmark.frame(query, [self.config.photos.size, name])
+        return as_places(photos) if self.config.training.of_places else photos
 
     def label_names(self) -> dict[int, str]:
         rank = self.config.training.rank
@@ -56,8 +59,16 @@ class Partitions:
         return f"CASE WHEN {is_water or 'false'} THEN NULL ELSE {value}::VARCHAR END"
 
 
+def as_places(photos: pl.DataFrame) -> pl.DataFrame:
+    """A row an observation."""
+    places = photos.with_columns(photo_id="observation", status=pl.lit(Status.OK.value))
+    return places.sort("photo_id", "split").unique("photo_id", keep="first", maintain_order=True)
+
+
 def require_fetched(photos: pl.DataFrame, name: str, benchmark: Benchmark) -> None:
     """A run must not quietly miss photos that a second try would bring."""
+    if photos["photo_id"].has_nulls():
+        raise InputError(f"{benchmark.release.dump}: it has no photos. Use --labels-only, or --recipe covariates.")
     if missing := len(photos.filter(STILL_FETCHABLE)):
         raise InputError(
             f"{benchmark.release.store.root}: {missing:,} of the {len(photos):,} photos of {name} have not been "

@@ -46,5 +46,5 @@ class Standing:
         if len(details := self.statuses["detail"].drop_nulls()) and Status.OK not in self.statuses["status"]:
             raise InputError(
                 f"{source}: not one photo could be fetched ({details[0]}). "
-                "Check source.photos and the network, and run `divshift photos --retry`."
+                "Check source.photos, photos.hosts and the network, and run `divshift photos --retry`."
             )

@@ -14,3 +14,5 @@ class Status(StrEnum):
     UNAVAILABLE = "unavailable"
     # Unavailable in run after run. It is still asked for, but nothing waits for it any more.
     GIVEN_UP = "given_up"
+    # Its address is on a host that the config does not list.
+    NOT_ALLOWED = "not_allowed"

@@ -13,7 +13,7 @@ from divshift.store import Release, Store
 
 # Unfinished work that is younger than this may belong to a run that is still going.
 ABANDONED_AFTER = timedelta(days=2)
-BY_RELEASE = ("cache/shards", "reports", "results", "group_results")
+BY_RELEASE = ("cache/shards", "reports", "results", "group_results", "ranges")
 
 
 @dataclass(frozen=True)

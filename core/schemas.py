@@ -28,7 +28,7 @@ EPOCHS: Schema = {
     "partition": pl.String,
     "epoch": pl.Int32,
     "loss": pl.Float64,
-    "validation_top1": pl.Float64,
+    "validation_accuracy": pl.Float64,
     "seconds": pl.Float64,
     "kept": pl.Boolean,
 }
@@ -57,7 +57,7 @@ RESULTS: Schema = (
     | dict.fromkeys(["metric", "comparison"], pl.String)
     | dict.fromkeys(["train_photos", "photos", "species", "observers", "in_domain_photos"], pl.Int64)
     | dict.fromkeys(["unavailable", "left_out"], pl.Int64)
-    | dict.fromkeys(["coverage", "all_photos"], pl.Float64)
+    | dict.fromkeys(["coverage", "all_photos", "set_size"], pl.Float64)
     | {f"{name}{end}": pl.Float64 for name in ("in_domain", "shifted", "diff") for end in ("", "_low", "_high")}
     | dict.fromkeys(["mix", "appearance"], pl.Float64)
     | {f"jsd{kind}": pl.Float64 for kind in ("", "_floor", "_train_species", "_all_species", "_b_train", "_a_test")}
@@ -74,6 +74,10 @@ GROUP_RESULTS: Schema = _EXPERIMENT | {
     "shifted": pl.Float64,
 }
 
+RANGES: Schema = dict.fromkeys(["release", "run", "species"], pl.String) | dict.fromkeys(
+    ["longitude", "latitude", "probability"], pl.Float64
+)
+
 # The tables that outlive a release, by their folder in the store.
 SHARED: dict[str, Schema] = {
     "photos": FETCHED,
@@ -81,4 +85,5 @@ SHARED: dict[str, Schema] = {
     "predictions": PREDICTIONS,
     "results": RESULTS,
     "group_results": GROUP_RESULTS,
+    "ranges": RANGES,
 }

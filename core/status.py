@@ -34,6 +34,8 @@ def status(store: Store) -> Iterator[Line]:
 
 
 def _inputs(release: Release) -> Iterator[Line]:
+    if "observations_key" not in release.manifest:  # It was imported, and has no next month.
+        return
     try:
         newest = with_dump_chosen(with_any_date(release.config())).source.dump
         now = files.fingerprints(map(files.locate, release.manifest["inputs"]))

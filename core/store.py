@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +37,11 @@ class Release:
     @property
     def dump(self) -> str:
         return self.manifest["config"]["source"]["dump"]
+
+    @property
+    def raster_columns(self) -> list[str]:
+        polygons = {name for name, layer in self.manifest["config"]["layers"].items() if layer["field"]}
+        return [name for name in self.manifest["layers"] if not any(fnmatchcase(name, each) for each in polygons)]
 
     def config(self, overrides: Sequence[str] = (), recipe: str | None = None) -> Config:
         from divshift.config_file import adjust_config

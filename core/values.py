@@ -1,5 +1,6 @@
 """From the text of a field to its value, in every spelling that has only one meaning."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -31,6 +32,8 @@ class Kind:
     unusual: Callable[[pl.Series, DateOrder | None], pl.Series]
     # What the CSV parser may make of the text by itself, for `usual` to finish.
     parsed_as: type[pl.DataType] = pl.String
+    # A pattern for text that is in order, but holds no value.
+    no_value: str | None = None
 
 
 def _usual_integer(text: pl.Expr) -> pl.Expr:
@@ -42,6 +45,10 @@ def _unusual_integer(text: pl.Series, _: DateOrder | None) -> pl.Series:
     grouped = text.str.contains(r"^[1-9]\d{0,2}([,.' \u00a0\u202f]\d{3})+$")
     digits = text.str.replace_all(r"\D", "").zip_with(grouped, text.str.replace(r"[.,]0+$", ""))
     return digits.cast(pl.Int64, strict=False)
+
+
+def _unusual_identifier(text: pl.Series, _: DateOrder | None) -> pl.Series:
+    return _unusual_integer(text, None).cast(pl.String).fill_null(text)
 
 
 def number(low: float, high: float, description: str) -> Kind:
@@ -121,17 +128,35 @@ def _unusual_flag(text: pl.Series, _: DateOrder | None) -> pl.Series:
     return text.str.to_lowercase().replace_strict(meanings, default=None, return_dtype=pl.Boolean)
 
 
+def plain_names(names: pl.Expr) -> pl.Expr:
+    """The spelling in which names are compared."""
+    return names.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s_]+", " ").str.strip_chars()
+
+
+def stable_ids(names: pl.Series) -> pl.Series:
+    """Ids for things that have only a name. They lie above any of iNaturalist's, and a float holds them exactly."""
+    distinct = names.drop_nulls().unique()
+    ids = [(1 << 52) + int(hashlib.md5(name.encode()).hexdigest()[:13], 16) for name in distinct]
+    return names.replace_strict(distinct, pl.Series(ids, dtype=pl.Int64), default=None, return_dtype=pl.Int64)
+
+
 def _as_it_is(text: pl.Series, _: DateOrder | None) -> pl.Series:
     return text
 
 
 TEXT = Kind("text", lambda text: text.str.strip_chars().replace("", None), _as_it_is)
 UUID = Kind("an id", lambda text: pl.when(text.str.len_bytes() == 36).then(text), _as_it_is)
+# As a spreadsheet may have saved it: 10782781.0 and 10,782,781 are both 10782781.
+IDENTIFIER = Kind(
+    "an id", lambda text: pl.when(text.str.contains(r"^[\w:-]+(\.jpg)?$")).then(text), _unusual_identifier
+)
 INTEGER = Kind("a whole number", _usual_integer, _unusual_integer, pl.Int64)
 NUMBER = number(-1e300, 1e300, "a number")
 LATITUDE = number(-90, 90, "a latitude")
 LONGITUDE = number(-360, 360, "a longitude")
 DATE = Kind("a date", _usual_date, _unusual_date)
+# Darwin Core also allows a year, a month, or a range.
+EVENT_DATE = Kind("a date", _usual_date, _unusual_date, no_value=r"^\d{4}(-\d\d)?$|^\d{4}[-\d]*/\d{4}|^\d{4}-[-\d]+/")
 GRADE = Kind("research, needs_id or casual", lambda text: text.cast(GRADES, strict=False), _unusual_grade)
 FLAG = Kind("true or false", _usual_flag, _unusual_flag)
 SPLIT = Kind("train, validation, test or not_eligible", lambda text: text.cast(SPLITS, strict=False), _unusual_split)

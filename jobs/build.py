@@ -53,8 +53,9 @@ def build_release(
         else:
             assert cut
             facts = _build_observations(spark, inputs, cut, store, draft, successor_of)
-        with sized_for(spark, facts.photo_funnel["kept"], ROWS_PER_TASK):
-            facts = replace(facts, partitions=stages.write_partitions(spark, config, draft))
+        with sized_for(spark, facts.photo_funnel["kept"] or facts.input_rows["observations"], ROWS_PER_TASK):
+            has_photos = facts.input_rows["photos"] > 0
+            facts = replace(facts, partitions=stages.write_partitions(spark, config, draft, has_photos))
         return store.publish(draft, describe_release(config, facts, draft, spark.version) | inputs.origin)
 
 

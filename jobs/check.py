@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from divshift import files
 from divshift.config import Config
 from divshift.config_file import load_config
 from divshift.dated_dumps import with_dump_chosen
 from divshift.errors import Problems
 from divshift.jobs import jvm
-from divshift.jobs.inputs import checked_layers
+from divshift.jobs.inputs import checked_dump, checked_layers
 from divshift.jobs.partitions import check_conditions
 from divshift.jobs.session import enable_sedona, spark_session
-from divshift.udfs.dump import find_pieces, open_tables
+from divshift.udfs.dump import open_tables
 from divshift.udfs.layers import Layers, cut_polygons
 
 
@@ -39,11 +38,11 @@ def check(path: str, overrides: Sequence[str]) -> Iterator[str]:
 
 
 def _check_dump(config: Config) -> str:
-    dump = files.locate(with_dump_chosen(config).source.dump)
-    first = find_pieces(dump)[0]
-    if first.table:
+    config = with_dump_chosen(config)
+    dump, found = config.source.dump, checked_dump(config)
+    if not isinstance(found, list) or found[0].table:
         return f"The headers of {dump}"
-    table = next(open_tables(first, config.source.date_order, []))
+    table = next(open_tables(found[0], config.source.date_order, []))
     return f"The header of {table.name} in {dump}. Its other tables lie too deep to look at"
 
 

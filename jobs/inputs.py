@@ -7,28 +7,32 @@ from typing import Any
 from upath import UPath
 
 import divshift
-from divshift import files
+from divshift import files, progress
 from divshift.config import Config
 from divshift.dated_dumps import with_dump_chosen
+from divshift.delimited import column_names
 from divshift.errors import InputError, Problems
 from divshift.jobs.observations import BASE_COLUMNS
-from divshift.udfs.dump import Piece, find_pieces
+from divshift.udfs.dump import TABLES, Piece, find_pieces
+from divshift.udfs.export_files import Export, check_export, find_export
 from divshift.udfs.layers import Layers, describe_layers
 
 SMALL_DUMP_BYTES = 20 << 20
+
+Dump = list[Piece] | Export
 
 
 @dataclass(frozen=True)
 class Inputs:
     config: Config
-    pieces: list[Piece]
+    dump: Dump
     layers: Layers
     fingerprints: dict[str, str]
     today: date
 
     @property
     def is_small(self) -> bool:
-        return sum(piece.end - piece.start for piece in self.pieces) < SMALL_DUMP_BYTES
+        return sum(path.stat().st_size for path in _dump_files(self.dump, self.config)) < SMALL_DUMP_BYTES
 
     @property
     def scan_key(self) -> str:
@@ -39,7 +43,7 @@ class Inputs:
             self.config.source.model_dump(exclude={"photos", "max_shrink"}),
             self.config.filters.model_dump(exclude={"min_observations", "min_years", "licenses"}),
             self.config.regions.model_dump(),
-            [self.fingerprints[str(path)] for path in (*_dump_files(self.pieces), *regions)],
+            [self.fingerprints[str(path)] for path in (*_dump_files(self.dump, self.config), *regions)],
         )
 
     @property
@@ -68,12 +72,12 @@ def check_inputs(config: Config) -> Inputs:
     problems = Problems()
     with problems:
         config = with_dump_chosen(config)
-        pieces = find_pieces(files.locate(config.source.dump))
+        dump = checked_dump(config)
     with problems:
         layers = checked_layers(config)
     problems.raise_any()
-    fingerprints = files.fingerprints([*_dump_files(pieces), *layers.files()])
-    return Inputs(config, pieces, layers, fingerprints, datetime.now(UTC).date())
+    fingerprints = files.fingerprints([*_dump_files(dump, config), *layers.files()])
+    return Inputs(config, dump, layers, fingerprints, datetime.now(UTC).date())
 
 
 def checked_layers(config: Config) -> Layers:
@@ -83,5 +87,18 @@ def checked_layers(config: Config) -> Layers:
     return describe_layers(config, reserved | {name.lower() for name in config.events})
 
 
-def _dump_files(pieces: list[Piece]) -> list[UPath]:
-    return list(dict.fromkeys(piece.path for piece in pieces))
+def checked_dump(config: Config) -> Dump:
+    source = files.locate(config.source.dump)
+    if (export := find_export(source)) is None:
+        return find_pieces(source)
+    if config.source.taxa:
+        column_names(files.locate(config.source.taxa), list(TABLES["taxa"]))
+    for remark in check_export(export, config):
+        progress.say(remark)
+    return export
+
+
+def _dump_files(dump: Dump, config: Config) -> list[UPath]:
+    if isinstance(dump, Export):
+        return [*dump.files, *map(files.locate, filter(None, [config.source.taxa]))]
+    return list(dict.fromkeys(piece.path for piece in dump))

@@ -29,8 +29,11 @@ def rule_columns(partitions: dict[str, Partition]) -> dict[str, tuple[str, Parti
     return {f"_split_{index}": entry for index, entry in enumerate(partitions.items())}
 
 
-def memberships(observations: DataFrame, photos: DataFrame, config: Config) -> DataFrame:
-    """A row for each labelled photo, with its split under each rule and its draws. A task has whole species."""
+def memberships(observations: DataFrame, photos: DataFrame, has_photos: bool, config: Config) -> DataFrame:
+    """A row for each labelled photo, with its split under each rule and its draws. A task has whole species.
+
+    Where the source has no photos at all, each labelled observation stands for one.
+    """
     rules = rule_columns(config.partitions)
     members = observations.where("labelled").select(
         *("observation_uuid", "species_id", "observer_id", "observed_on"),
@@ -42,13 +45,13 @@ def memberships(observations: DataFrame, photos: DataFrame, config: Config) -> D
     rows = photos.where("NOT contested").select("photo_id", "observation_uuid", "species_id").repartition("species_id")
     keys = {"_observation_draw": "observation_uuid", "_observer_draw": "observer_id", "_photo_draw": "photo_id"}
     draws = {draw: F.xxhash64(F.lit(config.split.seed), key) for draw, key in keys.items()}
-    return rows.join(members, ["species_id", "observation_uuid"], "inner").withColumns(draws)
+    return rows.join(members, ["species_id", "observation_uuid"], "inner" if has_photos else "right").withColumns(draws)
 
 
 def _split_if_member(rule: Partition, config: Config) -> Column:
     split = F.col("split")
     if isinstance(rule.sampler, BlocksSampler):
-        split = split_of(grid_cell(rule.sampler.cell_km), config.split)
+        split = split_of(grid_cell(rule.sampler), config.split)
     return F.when(F.expr(rule.where), split)
 
 

@@ -23,6 +23,7 @@ from divshift.store import Release
 from divshift.udfs.fetch import fetch_photos
 
 PHOTOS_PER_TASK = 400_000
+RATES = ("max_per_second", "max_per_second_on_hosts")
 
 
 def photos(release: Release, config: Config, retry: bool = False, spark: SparkSession | None = None) -> Counter[str]:
@@ -48,11 +49,16 @@ def _lacking(spark: SparkSession, release: Release, config: Config, retry: bool,
     tables, size = parquet.release_tables(spark, release, "photos", "downloads"), config.photos.size
     worth_asking = F.col("status") != Status.OK.value
     if not retry:
-        passing = F.col("status").isin(Status.UNAVAILABLE.value, Status.GIVEN_UP.value)
+        passing = F.col("status").isin(Status.UNAVAILABLE.value, Status.GIVEN_UP.value, Status.NOT_ALLOWED.value)
         worth_asking &= passing | (F.col("source") != config.source.photos)
     tried = tables["downloads"].where(F.col("size") == size)
     in_bucket = F.concat_ws("", F.lit("photos/"), F.col("photo_id").cast("string"), F.lit(f"/{size}."), "extension")
     path = F.col("path") if "path" in tables["photos"].columns else in_bucket
+    if "url" in tables["photos"].columns:
+        # An iNaturalist photo, which has an extension, is looked for in the bucket unless its own host is listed.
+        listed = F.lower(F.regexp_extract("url", "://([^/]*)", 1)).isin([host.lower() for host in config.photos.hosts])
+        sized = F.regexp_replace("url", r"/\w+(\.\w+)(\?.*)?$", f"/{size}$1")
+        path = F.when(F.col("extension").isNull(), F.col("url")).when(listed, sized).otherwise(in_bucket)
     return (
         tables["photos"]
         .join(tried, "photo_id", "left")
@@ -67,7 +73,7 @@ def _lacking(spark: SparkSession, release: Release, config: Config, retry: bool,
 
 def _fetch(lacking: DataFrame, release: Release, config: Config, tasks: int) -> Counter[str]:
     source, folder = config.source.photos, release.store.photos(config.photos.size)
-    limits = config.photos.model_copy(update={"max_per_second": config.photos.max_per_second / tasks})
+    limits = config.photos.model_copy(update={rate: getattr(config.photos, rate) / tasks for rate in RATES})
 
     def fetch(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         wanted = (photo for batch in batches for photo in zip(*batch.to_pydict().values(), strict=True))

@@ -11,12 +11,13 @@ from upath import UPath
 
 from divshift import files, progress
 from divshift.errors import InputError
-from divshift.jobs.inputs import Inputs
+from divshift.jobs.inputs import Dump, Inputs
 from divshift.jobs.tasks import run_tasks
 from divshift.store import Store
 from divshift.udfs.cover import Cover
 from divshift.udfs.dump import TABLES, Piece
 from divshift.udfs.scan import ScanPlan, check_malformed, scan_piece, sift_file
+from divshift.udfs.scan_export import scan_export
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def scanned(spark: SparkSession, store: Store, inputs: Inputs, cover: Cover) -> 
             return
     config, folder = inputs.config, store.scans / f"{inputs.scan_key}-{files.unique_name()}"
     try:
-        scan = _scan(spark, ScanPlan(config.source, config.filters, cover, inputs.today, folder), inputs.pieces)
+        scan = _scan(spark, ScanPlan(config.source, config.filters, cover, inputs.today, folder), inputs.dump)
         inputs.check_unchanged()
         files.write_json(folder / "counts.json", scan.counts)
         yield scan
@@ -59,20 +60,17 @@ def scanned(spark: SparkSession, store: Store, inputs: Inputs, cover: Cover) -> 
         files.remove(marker.parent)
 
 
-def _scan(spark: SparkSession, plan: ScanPlan, pieces: list[Piece]) -> Scan:
+def _scan(spark: SparkSession, plan: ScanPlan, dump: Dump) -> Scan:
     def bytes_read() -> str:
-        done = sum(map(files.read_json, plan.folder.glob("progress/*.json")))
-        return f"{done / 1e9:.1f} of {sum(piece.end - piece.start for piece in pieces) / 1e9:.1f} GB"
+        return f"{sum(map(files.read_json, plan.folder.glob('progress/*.json'))) / 1e9:.1f} GB read"
 
     spark.sparkContext.setJobDescription("Scanning the dump")
     with progress.step("Scanning the dump", bytes_read) as step:
-        first = [piece for piece in pieces if piece.table != "photos"]
-        scan = Scan(plan.folder, run_tasks(spark, partial(scan_piece, plan, False), first))
-        _check(scan, plan, pieces)
-        if not scan.of("photos"):
-            second = [piece for piece in pieces if piece.table in ("photos", None)]
-            scan.counts.update(run_tasks(spark, partial(scan_piece, plan, True), second))
-            _check(scan, plan, pieces)
+        if isinstance(dump, list):
+            scan = _scan_pieces(spark, plan, dump)
+        else:
+            scan = Scan(plan.folder, run_tasks(spark, partial(scan_export, plan), [dump]))
+            _check(scan, plan)
         streamed = [path for table in ("observations", "photos", "far") for path in plan.raw_files(table)]
         scan.counts.update(run_tasks(spark, partial(sift_file, plan), streamed))
         step.detail = f"{scan.of('observations')['rows']:,} observations, {scan.of('photos')['rows']:,} photos"
@@ -83,9 +81,19 @@ def _scan(spark: SparkSession, plan: ScanPlan, pieces: list[Piece]) -> Scan:
     return scan
 
 
-def _check(scan: Scan, plan: ScanPlan, pieces: list[Piece]) -> None:
+def _scan_pieces(spark: SparkSession, plan: ScanPlan, pieces: list[Piece]) -> Scan:
+    first = [piece for piece in pieces if piece.table != "photos"]
+    scan = Scan(plan.folder, run_tasks(spark, partial(scan_piece, plan, False), first))
+    _check(scan, plan)
+    if not scan.of("photos"):
+        second = [piece for piece in pieces if piece.table in ("photos", None)]
+        scan.counts.update(run_tasks(spark, partial(scan_piece, plan, True), second))
+        _check(scan, plan)
+    return scan
+
+
+def _check(scan: Scan, plan: ScanPlan) -> None:
     for table in TABLES:
         if scan.of(table)["malformed"]:
-            where = next(str(piece.path) for piece in pieces if piece.table in (table, None))
             examples = next(filter(len, map(files.read_parquet, plan.raw_files(f"malformed/{table}"))))
-            check_malformed(where, scan.of(table), plan.source.max_malformed, examples)
+            check_malformed(examples["file"][0], scan.of(table), plan.source.max_malformed, examples)

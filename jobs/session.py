@@ -26,6 +26,7 @@ SEDONA_KRYO = "org.apache.sedona.core.serde.SedonaKryoRegistrator"
 S3A = "org.apache.hadoop.fs.s3a.S3AFileSystem"
 # A job of a few seconds is over before the JVM's optimising compiler has paid for itself.
 BRIEF = {"spark.driver.defaultJavaOptions": "-XX:+UseParallelGC -XX:TieredStopAtLevel=1"}
+SIZED = "spark.divshift.shufflePartitions"
 # Our message, as it stands at the end of a Python worker's traceback.
 WORKER_INPUT_ERROR = re.compile(r"divshift\.errors\.InputError: (.*?)(?:\n\n|\n\tat |\Z)", re.DOTALL)
 
@@ -109,9 +110,15 @@ def sized_for(spark: SparkSession, amount: float, per_task: float) -> Iterator[N
     cores = spark.sparkContext.defaultParallelism
     tasks = cores * (int(amount / per_task / cores) + 1)
     # Adaptive planning would broadcast tables that grow with the dump, and it adds a job per shuffle.
-    values = {"spark.sql.shuffle.partitions": tasks, "spark.sql.adaptive.enabled": False}
-    values |= {"spark.sql.autoBroadcastJoinThreshold": -1, "spark.sql.requireAllClusterKeysForCoPartition": False}
-    with settings(spark, values, unless_set=True):
+    values = {
+        "spark.sql.adaptive.enabled": False,
+        "spark.sql.autoBroadcastJoinThreshold": -1,
+        "spark.sql.requireAllClusterKeysForCoPartition": False,
+    }
+    # The outer call's number is not the user's choice.
+    ours = spark.conf.get(SIZED, None) == spark.conf.get("spark.sql.shuffle.partitions", None)
+    sizing = {"spark.sql.shuffle.partitions": tasks, SIZED: tasks} if ours else {}
+    with settings(spark, values, unless_set=True), settings(spark, sizing):
         yield
 
 

@@ -127,11 +127,11 @@ def copy_observations(earlier: Release, draft: UPath) -> Facts:
     return Facts.of(earlier)
 
 
-def write_partitions(spark: SparkSession, config: Config, draft: UPath) -> dict[str, int]:
+def write_partitions(spark: SparkSession, config: Config, draft: UPath, has_photos: bool) -> dict[str, int]:
     with spark_step(spark, "Assigning partitions"):
         observations = parquet.read(spark, draft / "observations", "region")
         observations = observations.withColumn("geometry", F.expr("ST_Point(longitude, latitude)"))
-        members = memberships(observations, parquet.read(spark, draft / "photos"), config)
+        members = memberships(observations, parquet.read(spark, draft / "photos"), has_photos, config)
         return save_partitions(members, config.partitions, config, draft)
 
 

@@ -14,7 +14,7 @@ from divshift import files, progress, s3
 from divshift.errors import InputError, suggest
 from divshift.jobs import jvm
 
-JOBS = ("build", "photos", "refresh", "import-nawc", "patches")
+JOBS = ("build", "photos", "refresh", "patches", "import-nawc", "import-plantclef")
 # Spark brings the first two itself. The rest are never imported on an executor.
 NOT_SHIPPED = {"pyspark", "py4j", "apache-sedona", "matplotlib", "typer", "jinja2", "scipy"}
 IN_IMAGE = "local:///opt/divshift/jobs"

@@ -7,11 +7,11 @@ from divshift import files, sql
 from divshift.benchmark import Benchmark
 from divshift.export import export
 from divshift.report.croissant import croissant
-from divshift.report.templates import CITATION, render
+from divshift.report.templates import CITATION, credit, render
 from divshift.store import Release
 
 CREDITS = """
-    SELECT photo_id, attribution, license, 'https://www.inaturalist.org/photos/' || photo_id AS page
+    SELECT photo_id, attribution, license, observation_uuid
     FROM photos ORDER BY photo_id
 """
 
@@ -27,6 +27,7 @@ def describe(release: Release) -> Release:
         funnel=benchmark.frame("SELECT reason, observations FROM funnel WHERE observations > 0 ORDER BY step").rows(),
         licenses=licenses,
         citation=CITATION,
+        credit=credit(release.manifest),
         text=_as_text,
     )
     files.write_bytes(release.folder / "README.md", card.encode())

@@ -37,13 +37,13 @@ CONTEXT = {
 
 def croissant(benchmark: Benchmark) -> dict[str, Any]:
     manifest, stored = benchmark.manifest, catalog.tables(benchmark.release)
-    origin = "synthetic" if manifest["config"]["source"]["synthetic"] else "iNaturalist"
+    origin = "synthetic" if manifest["config"]["source"]["synthetic"] else "volunteers'"
     return {
         "@context": CONTEXT,
         "@type": "sc:Dataset",
         "conformsTo": "http://mlcommons.org/croissant/1.0",
         "name": f"divshift-{manifest['release']}",
-        "description": f"A benchmark of biases in volunteers' biodiversity photos, built from {origin} observations.",
+        "description": f"A benchmark of biases in biodiversity photos, built from {origin} observations.",
         "license": "Each photo has its own licence, which is in the photos table.",
         "citeAs": CITATION,
         "datePublished": manifest["created"][:10],

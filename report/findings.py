@@ -13,6 +13,7 @@ REMEDIES = {
     "joint": "training on both partitions",
     "class_balanced": "class-balanced sampling",
     "mix_corrected": "correcting the scores for the new species mix",
+    "place_prior": "a prior from place and climate",
 }
 # Below this, the share of test photos that a model can name is worth a sentence.
 FULL_COVERAGE = 0.98

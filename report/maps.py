@@ -13,13 +13,14 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.patches import Patch
+from matplotlib.path import Path as Outline
 from matplotlib.ticker import FuncFormatter, NullFormatter, StrMethodFormatter
 from numpy.typing import ArrayLike
 
 from divshift import files
 from divshift.benchmark import Benchmark
 from divshift.report.figure import GREY, Chart, short
-from divshift.sql import identifier
+from divshift.sql import identifier, literal
 
 CELLS_ACROSS = 70
 MOST_LAYERS, MOST_CLASSES = 8, 12
@@ -33,7 +34,7 @@ class Atlas:
     benchmark: Benchmark
 
     @cached_property
-    def centre(self) -> float:
+    def centre(self) -> Any:
         query = "SELECT degrees(atan2(sum(sin(radians(longitude))), sum(cos(radians(longitude))))) FROM observations"
         return self.benchmark.frame(query).item()
 
@@ -54,13 +55,13 @@ class Atlas:
 
         return axis(west, east, cell / squeeze), axis(south, north, cell)
 
-    def cells(self, value: str) -> pl.DataFrame:
+    def cells(self, value: str, source: str = "observations") -> pl.DataFrame:
         """An aggregate of the observations in each cell that has any."""
         column, row = (
             f"floor(({name} - ({edges[0]})) / {edges[1] - edges[0]})::INT"
             for name, edges in zip((self.x, "latitude"), self.edges, strict=True)
         )
-        query = f"SELECT {row} AS row, {column} AS col, {value} AS value FROM observations GROUP BY 1, 2"
+        query = f"SELECT {row} AS row, {column} AS col, {value} AS value FROM {source} GROUP BY 1, 2"
         return self.benchmark.frame(query).drop_nulls()
 
     def paint(self, axes: Axes, cells: pl.DataFrame, values: ArrayLike, **colours: Any) -> Any:
@@ -74,6 +75,15 @@ class Atlas:
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}°"))
         axes.locator_params(nbins=4)
         return axes.pcolormesh(across, up, grid, rasterized=True, **colours)
+
+    def land_points(self) -> pl.DataFrame:
+        """The middle of each cell that is in a kept region."""
+        across, up = ((edges[1:] + edges[:-1]) / 2 for edges in self.edges)
+        middles = np.stack(np.meshgrid(across, up), axis=2).reshape(-1, 2)
+        inside = np.any(
+            [Outline(ring).contains_points(middles) for ring in self._land[0]] or [np.ones(len(middles))], axis=0
+        )
+        return pl.DataFrame({"longitude": (middles[inside, 0] + 180) % 360 - 180, "latitude": middles[inside, 1]})
 
     @cached_property
     def _land(self) -> tuple[list[Any], list[str]]:
@@ -89,6 +99,14 @@ class Atlas:
 
 def maps(benchmark: Benchmark) -> Iterator[Chart]:
     atlas, config = Atlas(benchmark), benchmark.manifest["config"]
+    if atlas.centre is None:
+        return
+    for (species,) in benchmark.frame(
+        "SELECT DISTINCT species FROM ranges WHERE release = ? ORDER BY 1", [benchmark.release.name]
+    ).rows():
+        chart = Chart(f"Predicted range of {species}", "The chance that an observation made here is of this species.")
+        rows = f"ranges WHERE release = {literal(benchmark.release.name)} AND species = {literal(species)}"
+        yield shaded(atlas, chart, atlas.cells("avg(probability)", rows))
     yield shaded(atlas, Chart("Observation density", "Observations in each cell."), atlas.cells("count(*)"), log=True)
     for pattern, layer in list(config["layers"].items())[:MOST_LAYERS]:
         name = next(name for name in benchmark.manifest["layers"] if fnmatchcase(name, pattern))

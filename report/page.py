@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Iterable
+from itertools import chain
 
 import duckdb
 from upath import UPath
@@ -14,8 +15,8 @@ from divshift.report.findings import findings
 from divshift.report.maps import maps
 from divshift.report.result_charts import result_charts
 from divshift.report.studied import Studied
-from divshift.report.tables import Table, data_tables, paper_tables, result_tables
-from divshift.report.templates import CITATION, render
+from divshift.report.tables import Table, challenge_tables, data_tables, paper_tables, result_tables
+from divshift.report.templates import CITATION, credit, render
 
 SHOWN_ROWS = 200
 
@@ -24,7 +25,10 @@ def write_report(benchmark: Benchmark, recipe: str | None = None) -> UPath:
     """Returns the page's path. Its tables are also written beside it."""
     studied, folder = Studied(benchmark, recipe), benchmark.release.store.report(benchmark.release.name)
     with progress.step("Writing the report", minor=True), duckdb.connect() as connection:
-        main, paper, data = map(_filled, (result_tables(studied), paper_tables(studied), data_tables(benchmark)))
+        main, paper, data = map(
+            _filled,
+            (chain(result_tables(studied), challenge_tables(studied)), paper_tables(studied), data_tables(benchmark)),
+        )
         exports = {}
         for table in (*main, *paper, *data):
             exports[f"{table.name}.csv"] = formats.as_csv(table, connection)
@@ -44,6 +48,7 @@ def write_report(benchmark: Benchmark, recipe: str | None = None) -> UPath:
             formats=formats,
             shown_rows=SHOWN_ROWS,
             citation=CITATION,
+            credit=credit(benchmark.manifest),
         )
     files.remove(folder / "tables")
     for name, content in exports.items():

@@ -85,8 +85,8 @@ def _curves(epochs: pl.DataFrame) -> Chart:
     with chart.drawn(max(height_for(len(runs)), 3.4)) as axes:
         for number, run in enumerate(runs):
             colour, kept = colormaps["tab20"](number * 2 % 20 + number // 10 % 2), run.filter("kept")
-            axes.plot(run["epoch"], run["validation_top1"], color=colour, label=short(run["partition"][0], 22))
-            axes.plot(kept["epoch"], kept["validation_top1"], "o", color=colour, markersize=4)
+            axes.plot(run["epoch"], run["validation_accuracy"], color=colour, label=short(run["partition"][0], 22))
+            axes.plot(kept["epoch"], kept["validation_accuracy"], "o", color=colour, markersize=4)
         axes.set(xlabel="epoch", ylabel="validation accuracy")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=7.5, handlelength=1)

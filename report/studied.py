@@ -7,7 +7,7 @@ import polars as pl
 from divshift.benchmark import Benchmark
 from divshift.errors import InputError, suggest
 from divshift.stats.pair import TOO_SMALL
-from divshift.stats.study import PLAIN
+from divshift.stats.study import OPEN_SET, PLAIN
 
 PAIR = ["bias", "train", "test"]
 SHIFTS = pl.col("train") != pl.col("test")
@@ -19,10 +19,13 @@ class Studied:
         """`recipe` is a name or part of one. Of those that match, the one with the most results is taken."""
         self.benchmark, self.config = benchmark, benchmark.release.config()
         stored = benchmark.frame("FROM results WHERE release = ?", [benchmark.release.name])
+        self.open_set = stored.filter(bias=OPEN_SET).sort("recipe", "train", "test", "remedy")
+        stored = stored.filter(pl.col("bias") != OPEN_SET)
         place = {name: index for index, name in enumerate(self.config.biases)}
         by_bias = pl.col("bias").replace_strict(place, default=len(place), return_dtype=pl.Int32)
         self.all_recipes = stored.sort(by_bias, *PAIR, "seed", "remedy", "recipe")
-        counts = stored.group_by("recipe").agg(pl.col("shifted").count()).sort("shifted", "recipe", descending=True)
+        counts = stored.group_by("recipe").agg(pl.col("shifted").count(), photos=pl.col("set_size").is_null().all())
+        counts = counts.sort(pl.col("photos") & (pl.col("shifted") > 0), "shifted", "recipe", descending=True)
         names = counts["recipe"].to_list()
         matches = [name for name in names if recipe is None or recipe in name]
         if recipe and not matches:

@@ -55,6 +55,19 @@ def result_tables(studied: Studied) -> Iterator[Table]:
     )
 
 
+def challenge_tables(studied: Studied) -> Iterator[Table]:
+    def wide(rows: pl.DataFrame, *index: str) -> pl.DataFrame:
+        rows = rows.filter(pl.col("seed") == pl.col("seed").min()).drop_nulls("shifted")
+        return rows.pivot("metric", index=["train", "test", *index], values="shifted")
+
+    places = studied.all_recipes.filter(pl.col("set_size").is_not_null(), remedy=PLAIN)
+    yield Table(
+        "places", "Species at a place", "GeoLifeCLEF's metrics, over all test observations.", wide(places, "recipe")
+    )
+    caption = "PlantCLEF's mean average precisions, and how well unknown species are told apart. None is plain softmax."
+    yield Table("open-set", "Open set", caption, wide(studied.open_set, "recipe", "remedy"))
+
+
 def paper_tables(studied: Studied) -> Iterator[Table]:
     headline = studied.plain.filter(pl.col("metric").is_in([f"top1_{metric}" for metric in PAPER_METRICS]))
     distances = studied.pairs.select("bias", PAIR_NAME, "jsd")

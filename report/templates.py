@@ -12,6 +12,11 @@ CITATION = (
 )
 
 
+def credit(manifest: dict[str, Any]) -> str:
+    """Only a dump is known to be iNaturalist's alone."""
+    return "iNaturalist's volunteers" if manifest["input_rows"].get("observers") else "those whom their source credits"
+
+
 def render(template: str, **values: Any) -> str:
     environment = Environment(
         loader=FunctionLoader(lambda name: files("divshift.report").joinpath(name).read_text("utf-8")),

@@ -1,5 +1,7 @@
 """Corrects a model's scores for a new mix of species, which it estimates without any of the new labels."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -19,9 +21,9 @@ def correct_for_mix(predictions: pl.DataFrame, trained: pl.DataFrame, temperatur
     """Rank each photo's listed classes again, by expectation-maximisation of the mix."""
     counts = trained.group_by("label").len().sort("label")
     training_mix = counts["len"].to_numpy() / len(trained)
-    classes = _matrix(predictions["classes"])
+    classes = matrix(predictions["classes"])
     index = np.searchsorted(counts["label"].to_numpy(), classes)
-    scores = softmax(_log_scores(predictions) / temperature, axis=1)
+    scores = softmax(log_scores(predictions) / temperature, axis=1)
     ratio, prior = np.ones(len(counts)), PRIOR_PHOTOS * len(counts) * training_mix
     for _ in range(ROUNDS):
         corrected = scores * ratio[index]
@@ -30,6 +32,11 @@ def correct_for_mix(predictions: pl.DataFrame, trained: pl.DataFrame, temperatur
         ratio, previous = expected / expected.sum() / training_mix, ratio
         if np.abs(ratio - previous) @ training_mix < 1e-4:
             break
+    return ranked_again(predictions, corrected)
+
+
+def ranked_again(predictions: pl.DataFrame, corrected: NDArray[Any]) -> pl.DataFrame:
+    classes = matrix(predictions["classes"])
     order = np.argsort(-corrected, axis=1, kind="stable")
     return predictions.with_columns(
         classes=pl.Series(np.take_along_axis(classes, order, 1)).arr.to_list(),
@@ -37,12 +44,18 @@ def correct_for_mix(predictions: pl.DataFrame, trained: pl.DataFrame, temperatur
     )
 
 
+def softened(predictions: pl.DataFrame, temperature: float) -> pl.DataFrame:
+    if predictions.is_empty():
+        return predictions
+    return ranked_again(predictions, softmax(log_scores(predictions) / temperature, axis=1))
+
+
 def fit_temperature(validation: pl.DataFrame, predictions: pl.DataFrame) -> float:
     """The correction needs scores that mean what they say. This finds how far to soften them."""
     listed = rank_of_truth(validation, predictions).drop_nulls("rank").join(predictions, on="photo_id")
     if len(listed) < MIN_CALIBRATION_PHOTOS:
         return 1.0
-    logits, truth = _log_scores(listed), (np.arange(len(listed)), listed["rank"].to_numpy() - 1)
+    logits, truth = log_scores(listed), (np.arange(len(listed)), listed["rank"].to_numpy() - 1)
 
     def loss(temperature: float) -> float:
         return -log_softmax(logits / temperature, axis=1)[truth].mean()
@@ -50,9 +63,9 @@ def fit_temperature(validation: pl.DataFrame, predictions: pl.DataFrame) -> floa
     return float(minimize_scalar(loss, bounds=(0.25, 8), method="bounded").x)
 
 
-def _matrix(lists: pl.Series) -> NDArray[np.generic]:
+def matrix(lists: pl.Series) -> NDArray[Any]:
     return lists.explode().to_numpy().reshape(len(lists), -1)
 
 
-def _log_scores(predictions: pl.DataFrame) -> NDArray[np.float64]:
-    return np.log(np.maximum(_matrix(predictions["scores"]).astype(float), 1e-30))
+def log_scores(predictions: pl.DataFrame) -> NDArray[np.float64]:
+    return np.log(np.maximum(matrix(predictions["scores"]).astype(float), 1e-30))

@@ -11,6 +11,7 @@ from divshift.config import TOP_CLASSES, Config
 from divshift.delimited import Column, column_names, read_whole
 from divshift.errors import InputError, first_line, some
 from divshift.partitions import Partitions
+from divshift.species_names import NO_SUCH_SPECIES, match_species
 from divshift.stats.study import Experiment, Study, Task, plan_study
 
 COLUMNS = {
@@ -78,18 +79,9 @@ def read_predictions(path: UPath, names: dict[int, str]) -> tuple[pl.DataFrame, 
         rows = rows.sort(order[0], "prediction", descending=[order[0] != "rank", False], nulls_last=True)
     else:
         _refuse_repeats(rows, path, "Add a column `score` or `rank` to say which comes first.")
-    known = dict(zip(_plainly(pl.Series(names.values(), dtype=pl.String)), names, strict=True))
-    known |= {str(label): label for label in names}
-    given = rows["prediction"].cast(pl.String)
-    written = given.drop_nulls().unique()
-    labels = values.INTEGER.unusual(written.str.strip_chars(), None).cast(pl.String).fill_null(_plainly(written))
-    labels = labels.replace_strict(known, default=-1, return_dtype=pl.Int64)
-    rows = rows.select("photo_id", classes=given.replace_strict(written, labels, default=-1, return_dtype=pl.Int64))
-    return rows.group_by("photo_id").agg(pl.col("classes").head(TOP_CLASSES)), written.filter(labels == -1)
-
-
-def _plainly(names: pl.Series) -> pl.Series:
-    return names.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s_]+", " ").str.strip_chars()
+    labels = match_species(given := rows["prediction"].cast(pl.String), names)
+    ranked = rows.select("photo_id", classes=labels).group_by("photo_id").agg(pl.col("classes").head(TOP_CLASSES))
+    return ranked, given.filter(labels == NO_SUCH_SPECIES).drop_nulls().unique()
 
 
 def _read(path: UPath) -> pl.DataFrame:

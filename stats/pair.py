@@ -7,6 +7,7 @@ import polars as pl
 
 from divshift.config import Study
 from divshift.partitions import TEST, TRAIN
+from divshift.stats.geolifeclef import of_predictions
 from divshift.stats.jsd import jsd, jsd_floor, label_counts
 from divshift.stats.metrics import COMPARISONS, LAYER_GROUPS, METRICS, Row, Scores, rank_of_truth, verdict
 
@@ -97,6 +98,17 @@ class Pair:
         )
         layers = (scores.by_group(kind).with_columns(kind=pl.lit(kind)) for kind in LAYER_GROUPS.values())
         return rows, pl.concat([species, *layers])
+
+    def challenge_rows(self, home: pl.DataFrame, away: pl.DataFrame) -> list[Row]:
+        """GeoLifeCLEF's two metrics, in which a species that was not trained on is a miss."""
+        before, after = of_predictions(self.home, home), of_predictions(self.away, away)
+        pairs = {"glc_adaptive30": (before.adaptive, after.adaptive), "glc_top30": (before.top, after.top)}
+        return [
+            self.facts
+            | {"metric": metric, "comparison": "paper", "in_domain": first, "shifted": second, "all_photos": second}
+            | {"diff": second - first if self.shifts else None, "set_size": after.set_size}
+            for metric, (first, second) in pairs.items()
+        ]
 
     def _judge(self, row: Row) -> Row:
         if not self.shifts:

@@ -1,6 +1,6 @@
 """Goes through the pairs of some biases, gets predictions for each, and stores the results."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,14 +11,25 @@ from divshift import files
 from divshift.benchmark import Benchmark
 from divshift.config import Config
 from divshift.errors import InputError, suggest
-from divshift.partitions import FETCHED, STILL_FETCHABLE, TEST, TRAIN, VALIDATION, Partitions, require_fetched
+from divshift.partitions import (
+    FETCHED,
+    STILL_FETCHABLE,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Partitions,
+    as_places,
+    require_fetched,
+)
 from divshift.schemas import GROUP_RESULTS, RESULTS
 from divshift.stats.metrics import Row
-from divshift.stats.mix_correction import correct_for_mix, fit_temperature
+from divshift.stats.mix_correction import correct_for_mix, fit_temperature, softened
 from divshift.stats.pair import Pair
+from divshift.stats.place_prior import PlacePrior
 
 PLAIN = "none"
 LABELS_ONLY = "labels only"
+OPEN_SET = "open_set"
 
 
 @dataclass(frozen=True)
@@ -62,8 +73,11 @@ def plan_study(config: Config, biases: Sequence[str], remedies: Sequence[str] = 
 
 
 class Study:
-    def __init__(self, benchmark: Benchmark, config: Config, predictor: Predictor | None) -> None:
-        """With no predictor, the study gives only what the labels can say."""
+    def __init__(
+        self, benchmark: Benchmark, config: Config, predictor: Predictor | None, of_places: Predictor | None = None
+    ) -> None:
+        """With no predictor, the study gives only what the labels can say. `of_places` is for the prior."""
+        self.of_places = of_places
         self.benchmark, self.config, self.predictor = benchmark, config, predictor
         self.partitions = Partitions(benchmark, config)
         self.names = self.partitions.label_names()
@@ -98,8 +112,9 @@ class Study:
         else:
             run, home, away = self._predict(experiment, pair, self.predictor)
             rows, groups = pair.score(home, away, self.names)
+            rows += pair.challenge_rows(home, away) if self.config.training.of_places else []
         unavailable = len(self.partitions.photos(experiment.test).filter(TEST)) - len(pair.away_partition.filter(TEST))
-        return self._store(experiment, run, [row | {"unavailable": unavailable} for row in rows], groups)
+        return self.store(experiment, run, [row | {"unavailable": unavailable} for row in rows], groups)
 
     def _predict(
         self, experiment: Experiment, pair: Pair, predictor: Predictor
@@ -115,13 +130,20 @@ class Study:
         if experiment.same_test_set:
             reference = Task(experiment.test, pair.away_partition.filter(~TEST), experiment.seed)
         _, home = predictor.predict(reference, pair.home)
-        if experiment.remedy == "mix_corrected":
+        if experiment.remedy in ("mix_corrected", "place_prior"):
             validation = pair.known(pair.learnt.filter(VALIDATION))
-            temperature = fit_temperature(validation, predictor.predict(task, validation)[1])
+            held_out = predictor.predict(task, validation)[1]
+            temperature = fit_temperature(validation, held_out)
+        if experiment.remedy == "mix_corrected":
             home, away = (correct_for_mix(side, pair.trained, temperature) for side in (home, away))
+        if experiment.remedy == "place_prior":
+            assert self.of_places
+            prior, at = fit_prior(self.of_places, task, validation, softened(held_out, temperature))
+            sides = ((pair.home, home), (pair.away, away))
+            home, away = (prior.apply(softened(side, temperature), at(photos, side)) for photos, side in sides)
         return run, home, away
 
-    def _store(self, experiment: Experiment, run: str | None, rows: list[Row], groups: pl.DataFrame) -> pl.DataFrame:
+    def store(self, experiment: Experiment, run: str | None, rows: list[Row], groups: pl.DataFrame) -> pl.DataFrame:
         """Each experiment has its own file, so that doing it again replaces its rows."""
         release, recipe = self.benchmark.release, self.predictor.recipe if self.predictor else LABELS_ONLY
         key = {name: getattr(experiment, name) for name in ("seed", "remedy", "bias", "train", "test")}
@@ -132,6 +154,20 @@ class Study:
         for table, frame in (("group_results", groups), ("results", results)):
             files.write_parquet(release.store.root / table / release.name / f"{files.digest(key)}.parquet", frame)
         return results
+
+
+def fit_prior(
+    of_places: Predictor, task: Task, validation: pl.DataFrame, held_out: pl.DataFrame
+) -> tuple[PlacePrior, Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame]]:
+    """Also gives a function that lines up the place model's predictions with those for some photos."""
+    places = Task(task.title, as_places(task.photos), task.seed)
+
+    def at(photos: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFrame:
+        found = of_places.predict(places, as_places(photos))[1].rename({"photo_id": "observation"})
+        owners = predictions.select("photo_id").join(photos, on="photo_id", maintain_order="left")
+        return owners.select("observation").join(found, on="observation", maintain_order="left")
+
+    return PlacePrior.fit(places.photos.filter(TRAIN), validation, held_out, at(validation, held_out)), at
 
 
 def _cut_to(learnt: pl.DataFrame, photos: int, seed: int) -> pl.DataFrame:

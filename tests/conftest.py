@@ -67,3 +67,14 @@ def store(world, spark, tmp_path_factory):
     folder, config = tmp_path_factory.mktemp("store"), load_config(world, SMALL_RECIPE)
     photos(build(config, Store(folder)), config)
     return folder
+
+
+@pytest.fixture(scope="session")
+def pacific(shared, spark, tmp_path_factory):
+    from divshift.config_file import load_config
+    from divshift.jobs.build import build
+    from divshift.store import Store
+
+    folder = tmp_path_factory.mktemp("pacific")
+    build(load_config(shared / "pacific/build.toml", ["spark.sql.shuffle.partitions=1"]), Store(folder))
+    return folder

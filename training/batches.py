@@ -1,8 +1,9 @@
 """From encoded photos to normalised batches. Pixels stay uint8 for as long as they can."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ MAX_DECODERS = 16
 @dataclass(frozen=True)
 class Batch:
     photo_ids: list[int]
-    inputs: Tensor
+    inputs: Any  # What the model takes.
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,12 @@ class Preparation:
 
 def batches(photos: Iterable[Photo], size: int, preparation: Preparation, device: torch.device) -> Iterator[Batch]:
     """Channels-last batches on the device, decoded ahead on other threads."""
+    return prepared_ahead(photos, size, OnCpu(preparation) if device.type == "cpu" else OnDevice(preparation, device))
+
+
+def prepared_ahead(photos: Iterable[Photo], size: int, prepare: Callable[[list[Photo]], Batch]) -> Iterator[Batch]:
     stream = iter(photos)
-    groups = iter(lambda: list(islice(stream, size)), [])
-    prepare = OnCpu(preparation) if device.type == "cpu" else OnDevice(preparation, device)
-    return map_ahead(prepare, groups, min(usable_cores(), MAX_DECODERS))
+    return map_ahead(prepare, iter(lambda: list(islice(stream, size)), []), min(usable_cores(), MAX_DECODERS))
 
 
 class OnCpu:

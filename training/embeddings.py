@@ -1,6 +1,6 @@
 """Each photo's features under a frozen model. They are worked out once, and every release shares them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 
@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from divshift import files, progress
 from divshift.config import Config
 from divshift.store import Store
-from divshift.training.batches import batches
+from divshift.training.batches import Batch, batches
 from divshift.training.machine import Machine
 from divshift.training.models import create_model, preparation_for
-from divshift.training.stream import PhotoStream
+from divshift.training.stream import Photo, PhotoStream
 
 BATCHES_PER_FILE = 512
 
@@ -45,6 +45,12 @@ class Embeddings:
             self._load_new_files()
         return photos.join(self.index, on="photo_id", how="left", maintain_order="left")
 
+    def of(self, photos: Iterable[Photo], size: int) -> Iterator[Batch]:
+        for batch in batches(photos, size, preparation_for(self._model, self.training), self.machine.device):
+            with torch.inference_mode(), self.machine.autocast():
+                features = self._model(batch.inputs).half()
+            yield Batch(batch.photo_ids, features)
+
     @cached_property
     def _model(self) -> torch.nn.Module:
         torch.manual_seed(0)
@@ -56,13 +62,13 @@ class Embeddings:
     def _embed(self, photos: pl.DataFrame) -> None:
         stream, machine, done = self.stream(), self.machine, 0
         encoded = stream.plan(stream.locate(photos)).read(part=machine.part)
-        source = batches(encoded, self.training.batch_size, preparation_for(self._model, self.training), machine.device)
-        with progress.step("Embedding photos", minor=True) as step, torch.inference_mode(), machine.autocast():
+        source = self.of(encoded, self.training.batch_size)
+        with progress.step("Embedding photos", minor=True) as step:
             while True:
                 ids, features = list[int](), []
                 for batch in islice(source, BATCHES_PER_FILE):
                     ids += batch.photo_ids
-                    features.append(self._model(batch.inputs).half())
+                    features.append(batch.inputs)
                     done += len(batch.photo_ids) * machine.ranks
                     step.detail = f"{done:,} of {len(photos):,}"
                 if not ids:

@@ -1,6 +1,6 @@
 """The two ways to learn: the whole network from photos, or a linear head from their embeddings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ from divshift.training.embeddings import Embeddings
 from divshift.training.machine import Machine
 from divshift.training.models import create_model, preparation_for
 from divshift.training.run import Run
-from divshift.training.stream import PhotoStream, share_of
+from divshift.training.stream import Photo, PhotoStream, share_of
 
 # A head's batch grows with its data, so that an epoch has about this many steps.
 HEAD_STEPS, HEAD_BATCH_RANGE = 32, (16, 4096)
@@ -26,20 +26,21 @@ class FineTuner:
         self.model = machine.place(create_model(training, len(run.classes), training.pretrained and not run.history))
         self.preparation = preparation_for(self.model, training)
 
-    def optimiser(self) -> torch.optim.Optimizer:
+    def optimiser(self, done: float) -> torch.optim.Optimizer:
         return torch.optim.SGD(self.model.parameters(), self.training.learning_rate, fused=True)
 
     def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
-        if not reused:
-            return self.stream.locate(photos)
-        if self.machine.leads:
-            self.stream.locate_densely(photos)
-        self.machine.wait()
-        return self.stream.locate_densely(photos)
+        return self.stream.locate_for(photos, reused, self.machine)
 
     def batches(self, prepared: pl.DataFrame, size: int, seed: int | None) -> Iterator[Batch]:
-        photos = self.stream.plan(prepared).read(seed, self.machine.part)
+        return self.batches_of(self.stream.plan(prepared).read(seed, self.machine.part), size)
+
+    def batches_of(self, photos: Iterable[Photo], size: int) -> Iterator[Batch]:
         return batches(photos, size, self.preparation, self.machine.device)
+
+    @property
+    def classifier(self) -> nn.Module:
+        return self.model.get_classifier()  # type: ignore[operator]
 
 
 class Probe:
@@ -47,13 +48,13 @@ class Probe:
         self.training, self.embeddings, self.machine = training, embeddings, machine
         self.batch_size = int(np.clip(len(run.train) // HEAD_STEPS, *HEAD_BATCH_RANGE))
         width = embeddings.width(run.train)
-        head = nn.Linear(width, len(run.classes))
+        self.classifier = head = nn.Linear(width, len(run.classes))
         for parameter in head.parameters():
             nn.init.zeros_(parameter)
         # Standardised features suit one learning rate, whatever model they come from.
         self.model: nn.Module = machine.place(nn.Sequential(nn.BatchNorm1d(width, affine=False), head))
 
-    def optimiser(self) -> torch.optim.Optimizer:
+    def optimiser(self, done: float) -> torch.optim.Optimizer:
         return torch.optim.AdamW(self.model.parameters(), self.training.head_learning_rate, fused=True)
 
     def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
@@ -67,3 +68,6 @@ class Probe:
         for start in range(0, len(ids), size):
             features = torch.from_numpy(self.embeddings.vectors[places[start : start + size]])
             yield Batch(ids[start : start + size].tolist(), self.machine.send(features).float())
+
+    def batches_of(self, photos: Iterable[Photo], size: int) -> Iterator[Batch]:
+        return (Batch(batch.photo_ids, batch.inputs.float()) for batch in self.embeddings.of(photos, size))

@@ -13,7 +13,6 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from divshift import progress
-from divshift.config import TOP_CLASSES
 from divshift.errors import InputError
 from divshift.training.batches import Batch
 from divshift.training.machine import Machine
@@ -26,7 +25,8 @@ class Learner(Protocol):
     model: nn.Module
     batch_size: int
 
-    def optimiser(self) -> torch.optim.Optimizer: ...
+    def optimiser(self, done: float) -> torch.optim.Optimizer:
+        """For the epoch that begins when that share of the training is done."""
 
     def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
         """Add whatever `batches` needs to find each photo. `reused` means that many epochs will read them."""
@@ -48,7 +48,7 @@ def fit(run: Run, learner: Learner, machine: Machine) -> None:
             torch.manual_seed(seed * machine.ranks + machine.rank)
             rows = _balanced(train, seed) if run.task.balanced else train
             # A new optimiser each epoch, so that the weights are all there is to resume from.
-            optimiser = learner.optimiser()
+            optimiser = learner.optimiser((epoch - 1) / run.epochs)
             model.train()
             total, done = torch.zeros((), device=machine.device), 0
             for done, (inputs, targets) in enumerate(_steps(learner, rows, seed, machine), start=1):
@@ -64,9 +64,9 @@ def fit(run: Run, learner: Learner, machine: Machine) -> None:
             if not math.isfinite(mean_loss):
                 raise InputError(f"Training on {run.task.title} diverged in epoch {epoch}. Lower the learning rate.")
             machine.agree_on_buffers(model)
-            accuracy = _top1(predict(run, learner, validation, machine), validation)
+            accuracy = _accuracy(predict(run, learner, validation, machine), validation, run.chosen_by_top)
             seconds = time.monotonic() - began
-            run.history.append({"epoch": epoch, "loss": mean_loss, "validation_top1": accuracy, "seconds": seconds})
+            run.history.append({"epoch": epoch, "loss": mean_loss, "validation_accuracy": accuracy, "seconds": seconds})
             if machine.leads:
                 run.save(model.state_dict())
             machine.wait()
@@ -76,7 +76,7 @@ def fit(run: Run, learner: Learner, machine: Machine) -> None:
 def predict(run: Run, learner: Learner, prepared: pl.DataFrame, machine: Machine) -> pl.DataFrame:
     """Each photo's top `classes` and their `scores`. Every photo is scored once, and every rank gets them all."""
     learner.model.eval()
-    top = min(TOP_CLASSES, len(run.classes))
+    top = min(run.listed, len(run.classes))
     ids = list[int]()
     scores, indexes = (
         [torch.empty(0, top, device=machine.device)],
@@ -118,9 +118,6 @@ def _balanced(train: pl.DataFrame, seed: int) -> pl.DataFrame:
     ]
 
 
-def _top1(predictions: pl.DataFrame, photos: pl.DataFrame) -> float | None:
-    return (
-        photos.join(predictions, on="photo_id")
-        .select((pl.col("classes").list.first() == pl.col("label")).mean())
-        .item()
-    )
+def _accuracy(predictions: pl.DataFrame, photos: pl.DataFrame, top: int) -> float | None:
+    hit = pl.col("classes").list.head(top).list.contains(pl.col("label"))
+    return photos.join(predictions, on="photo_id").select(hit.mean()).item()

@@ -11,7 +11,7 @@ from divshift.errors import InputError, first_line, suggest
 from divshift.training.batches import Preparation
 
 
-def create_model(recipe: Recipe, classes: int, pretrained: bool) -> nn.Module:
+def create_model(recipe: Recipe, classes: int, pretrained: bool, channels: int = 3) -> nn.Module:
     """With no classes, the model gives its features."""
     if ":" not in recipe.model and not timm.is_model(recipe.model):
         hint = suggest(recipe.model, timm.list_models(pretrained=True))
@@ -20,7 +20,7 @@ def create_model(recipe: Recipe, classes: int, pretrained: bool) -> nn.Module:
         # A transformer is built for one size of image, and has to be told which.
         settings = None if ":" in recipe.model else timm.get_pretrained_cfg(recipe.model)
         sized: dict[str, Any] = {"img_size": recipe.image_size} if settings and settings.fixed_input_size else {}
-        return timm.create_model(recipe.model, pretrained=pretrained, num_classes=classes, **sized)
+        return timm.create_model(recipe.model, pretrained=pretrained, num_classes=classes, in_chans=channels, **sized)
     except (HfHubHTTPError, LocalEntryNotFoundError, OSError, RuntimeError) as error:
         raise InputError(
             f"training.model: the weights of {recipe.model} could not be had ({first_line(error)}). Check its name "

@@ -40,6 +40,7 @@ def _through_petastorm(shards: Sequence[UPath]) -> Iterator[RowGroup]:
     if not files.is_local(shards[0]):
         from pyarrow.filesystem import S3FSWrapper
 
+        warnings.filterwarnings("ignore", "The pyarrow.filesystem", FutureWarning)
         options["filesystem"] = S3FSWrapper(shards[0].fs)
     urls = [f"file://{shard.path}" if files.is_local(shard) else str(shard) for shard in shards]
     # One worker keeps the order, so a seed fixes the run. It reads far faster than photos decode.

@@ -8,12 +8,15 @@ from torch import Tensor, nn
 from upath import UPath
 
 from divshift import files
-from divshift.config import Config
+from divshift.config import TOP_CLASSES, TOP_CLASSES_AT_A_PLACE, Config, Patches
+from divshift.errors import InputError, some, suggest
 from divshift.partitions import TRAIN, VALIDATION
 from divshift.schemas import EPOCHS
 from divshift.stats.study import Task
-from divshift.store import Release
+from divshift.store import Release, Store
 from divshift.training.stream import content_digest
+
+TASK_COLUMNS = ["photo_id", "observation", "species_id", "label", "split"]
 
 
 class Run:
@@ -29,6 +32,10 @@ class Run:
         photos = content_digest(known.with_columns(TRAIN), ["photo_id", "label", "split"])
         self.identity: dict[str, Any] = {"photos": photos, "size": config.photos.size, "recipe": training.recipe}
         self.identity |= {"seed": task.seed, "class_balanced": task.balanced}
+        if training.of_places:  # Unlike a photo, a place's covariates may differ from release to release.
+            self.identity["places"] = release.manifest.get("observations_key", release.manifest["key"])
+            self.identity |= {"patches": config.patches.model_dump()} if training.inputs == "patches" else {}
+        self.listed, self.chosen_by_top = (TOP_CLASSES_AT_A_PLACE, 30) if training.of_places else (TOP_CLASSES, 1)
         self.name = files.digest(self.identity)
         self.folder = self.store.run(self.name)
         record = files.read_json_if_there(self.folder / "run.json")
@@ -41,7 +48,7 @@ class Run:
     @property
     def best_epoch(self) -> int:
         """The best on validation, and the later of equals. With no validation photos, that is the last."""
-        return max(self.history, key=lambda row: (row["validation_top1"] or 0, row["epoch"]))["epoch"]
+        return max(self.history, key=lambda row: (row["validation_accuracy"] or 0, row["epoch"]))["epoch"]
 
     def load(self, model: nn.Module, epoch: int) -> None:
         model.load_state_dict(safetensors.torch.load(self._checkpoint(epoch).read_bytes()))
@@ -49,6 +56,8 @@ class Run:
     def save(self, weights: dict[str, Tensor]) -> None:
         """Store the epoch just added to `history`. The record is written last, so a kill loses one epoch."""
         epoch = len(self.history)
+        if epoch == 1:
+            files.write_parquet(self.folder / "photos.parquet", self.task.photos.select(TASK_COLUMNS))
         tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()}
         files.write_bytes(self._checkpoint(epoch), safetensors.torch.save(tensors))
         curve = pl.DataFrame(self.history, EPOCHS).with_columns(
@@ -57,7 +66,7 @@ class Run:
         files.write_parquet(self.store.root / "epochs" / f"{self.name}.parquet", curve)
         record = {"run": self.name, "release": self.release.name, "partition": self.task.title, **self.identity}
         record |= {"epochs": self.history, "planned_epochs": self.epochs}
-        record |= {"chosen_by": "validation top1_obs" if len(self.validation) else "last epoch"}
+        record |= {"chosen_by": f"validation top{self.chosen_by_top}_obs" if len(self.validation) else "last epoch"}
         record |= {"checkpoint": self._checkpoint(self.best_epoch).name, "classes": self.classes.to_list()}
         files.write_json(self.folder / "run.json", record)
         needed = {self._checkpoint(self.best_epoch), self._checkpoint(self.best_epoch if self.finished else epoch)}
@@ -66,3 +75,26 @@ class Run:
 
     def _checkpoint(self, epoch: int) -> UPath:
         return self.folder / f"epoch-{epoch:03}.safetensors"
+
+
+def find_run(store: Store, name: str, of_places: bool) -> tuple[Release, Config, Task]:
+    """What a finished run was made from. It may be named by its partition, if no other run of its kind is."""
+    records = [files.read_json(path) for path in sorted(store.root.glob("runs/*/run.json"), key=str)]
+    records = [each for each in records if (each["recipe"]["inputs"] != "photos") == of_places]
+    records = [each for each in records if len(each["epochs"]) == each["planned_epochs"]]
+    if not (matches := [each for each in records if name in (each["run"], each["partition"])]):
+        hint = suggest(name, {each["partition"] for each in records}) or "Run `divshift train` first."
+        raise InputError(
+            f"{store.root}: no finished run on {'places' if of_places else 'photos'} is named {name}. {hint}"
+        )
+    if len(matches) > 1:
+        runs = some(
+            (f"{each['run']} ({each['recipe'].get('model', each['recipe']['inputs'])})" for each in matches), 10
+        )
+        raise InputError(f"{store.root}: several runs trained on {name}. Name one: {runs}")
+    record = matches[0]
+    release = store.release(record["release"] if record["release"] in store.release_names() else None)
+    config = release.config([f"photos.size={record['size']}"]).with_training(**record["recipe"], seed=record["seed"])
+    config = config.model_copy(update={"patches": Patches(**record.get("patches", {}))})
+    photos = files.read_parquet(store.run(record["run"]) / "photos.parquet")
+    return release, config, Task(record["partition"], photos, record["seed"], record["class_balanced"])

@@ -16,6 +16,7 @@ from divshift import files, progress, shards
 from divshift.config import Config
 from divshift.errors import InputError
 from divshift.store import Release
+from divshift.training.machine import Machine
 from divshift.training.row_groups import check_reader, read_row_groups
 
 SHUFFLE_BYTES = 512 << 20
@@ -63,14 +64,15 @@ class PhotoStream:
     def __init__(self, release: Release, config: Config) -> None:
         check_reader(config.training.reader)
         self.release, self.config = release, config
-        self.folder = release.store.shards(release.name, config.photos.size)
+        self.folder = release.store.shards(release.name, config.shard_kind)
         self.index = _read_index(shards.finished_packs(self.folder))
 
     def locate(self, photos: pl.DataFrame) -> pl.DataFrame:
         """Add each photo's `shard`."""
         located = photos.join(self.index, on="photo_id", how="left", maintain_order="left")
         if missing := located["shard"].null_count():
-            raise InputError(f"{self.folder}: {missing:,} photos are in no shard. Run `divshift photos` to pack them.")
+            kind = self.config.training.inputs
+            raise InputError(f"{self.folder}: {missing:,} {kind} are in no shard. Run `divshift {kind}` to pack them.")
         return located
 
     def locate_densely(self, photos: pl.DataFrame) -> pl.DataFrame:
@@ -85,6 +87,15 @@ class PhotoStream:
             with progress.step(f"Packing {len(photos):,} photos"):
                 self._pack(located, pack)
         return photos.join(_read_index([pack]), on="photo_id", how="left", maintain_order="left")
+
+    def locate_for(self, photos: pl.DataFrame, reused: bool, machine: Machine) -> pl.DataFrame:
+        """`reused` means that many epochs will read them. Only one rank packs."""
+        if not reused:
+            return self.locate(photos)
+        if machine.leads:
+            self.locate_densely(photos)
+        machine.wait()
+        return self.locate_densely(photos)
 
     def plan(self, located: pl.DataFrame) -> ReadPlan:
         by_shard = located.group_by(pl.col("shard").cast(pl.String)).agg(pl.col("photo_id").sort()).sort("shard")

@@ -10,7 +10,8 @@ from divshift.config import Filters
 # Each reason for dropping an observation, with the config key that decides it.
 REASONS = {
     "malformed": "source.max_malformed",
-    "grade": "filters.grades",
+    "absent": None,
+    "grade": "filters.grades and source.grade",
     "no_coordinates": None,
     "no_accuracy": "filters.keep_blank_accuracy",
     "inaccurate": "filters.max_accuracy_m",
@@ -33,15 +34,17 @@ def last_day(filters: Filters, today: date) -> date:
 def row_rules(filters: Filters, today: date) -> dict[str, pl.Expr]:
     """What fails each of the rules that need no other table."""
     accuracy, day = pl.col("positional_accuracy"), pl.col("observed_on")
+    date_rules = {
+        "no_date": day.is_null(),
+        "too_early": day < date(min(filters.years, default=1), 1, 1),
+        "too_recent": day > last_day(filters, today),
+    }
     return {
         "grade": ~pl.col("quality_grade").is_in(filters.grades).fill_null(False),
         "no_coordinates": pl.col("latitude").is_null() | pl.col("longitude").is_null(),
         "no_accuracy": accuracy.is_null() & (not filters.keep_blank_accuracy),
         "inaccurate": accuracy >= filters.max_accuracy_m,
-        "no_date": day.is_null(),
-        "too_early": day < date(filters.years[0], 1, 1),
-        "too_recent": day > last_day(filters, today),
-    }
+    } | (date_rules if filters.years else {})
 
 
 TAXON_RULES = {"unknown_taxon": pl.col("in_clade").is_null(), "other_taxon": ~pl.col("in_clade")}

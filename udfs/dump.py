@@ -75,7 +75,7 @@ def find_pieces(dump: UPath) -> list[Piece]:
     if dump.is_file() and dump.name.lower().endswith(ARCHIVE_ENDINGS):
         return [Piece(dump, None, 0, dump.stat().st_size)]
     if not dump.is_dir():
-        raise InputError(f"{dump}: source.dump is neither a folder of tables nor a .tar.gz. Check the path.")
+        raise InputError(f"{dump}: source.dump is not a .tar.gz, a .zip, a .csv or a folder of tables. Check the path.")
     listing = sorted(dump.iterdir(), key=lambda path: path.name)
     pieces, problems = [], Problems()
     for table in TABLES:

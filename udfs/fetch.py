@@ -28,7 +28,7 @@ FILE_BYTES = 64 << 20
 # A kill loses at most this much work.
 SECONDS_PER_FILE = 60
 FIRST_PAUSE_S = 0.5
-SAFE_PATH = re.compile(r"(\w[\w -]*/)*\w+\.\w+")
+SAFE_PATH = re.compile(r"(\w[\w .()-]*/)*[\w-]+\.\w+")
 
 
 @dataclass(frozen=True)
@@ -100,18 +100,26 @@ class _Writer:
 
 
 async def _fetch_all(wanted: Iterator[tuple[int, str]], source: str, limits: Photos, writer: _Writer) -> Counter[str]:
-    async def worker(get: Getter) -> None:
+    async def worker(from_source: Getter, from_host: Getter) -> None:
         for photo_id, path in wanted:
-            outcome = await _with_retries(get, path, limits)
+            if is_address := "://" in path:
+                outcome = _refusal(path, limits.hosts) or await _with_retries(from_host, path, limits)
+            elif SAFE_PATH.fullmatch(path):  # It is made from the dump's text, which must not lead anywhere else.
+                outcome = await _with_retries(from_source, path, limits)
+            else:
+                outcome = Outcome(Status.NOT_FOUND, f"{path!r} is not a photo's path")
             writer.add(photo_id, outcome)
-            pace.record(failed=is_http and outcome.status is not Status.OK)
+            pace.record(failed=is_http and not is_address and outcome.status is not Status.OK)
             if pace.hopeless or pace.sent_away:
                 return
 
     is_http, pace = source.startswith(("http://", "https://")), Pace(limits.max_per_second)
     try:
-        async with _http(source, limits, pace) if is_http else _folder(source, limits, pace) as get:
-            await asyncio.gather(*(worker(get) for _ in range(limits.connections)))
+        async with (
+            _http(f"{source.rstrip('/')}/", limits, pace) if is_http else _folder(source, limits, pace) as from_source,
+            _http("", limits, Pace(limits.max_per_second_on_hosts)) as from_host,
+        ):
+            await asyncio.gather(*(worker(from_source, from_host) for _ in range(limits.connections)))
         if pace.hopeless:
             writer.doubt_last(WINDOW + limits.connections)
     finally:
@@ -119,10 +127,15 @@ async def _fetch_all(wanted: Iterator[tuple[int, str]], source: str, limits: Pho
     return writer.counts
 
 
+def _refusal(address: str, hosts: list[str]) -> Outcome | None:
+    """The whole authority must be listed, so neither a login nor a port can disguise another host."""
+    found = re.match(r"https?://([^/]*)/", address)
+    if found and found[1].lower() in map(str.lower, hosts):
+        return None
+    return Outcome(Status.NOT_ALLOWED, f"photos.hosts does not list {found[1] if found else address!r}")
+
+
 async def _with_retries(get: Getter, path: str, limits: Photos) -> Outcome:
-    # The path is made from the dump's text, which must not lead anywhere else.
-    if not SAFE_PATH.fullmatch(path):
-        return Outcome(Status.NOT_FOUND, f"{path!r} is not a photo's path")
     outcome = await get(path)
     for retry in range(limits.attempts - 1):
         if outcome.status is not Status.UNAVAILABLE:
@@ -133,12 +146,12 @@ async def _with_retries(get: Getter, path: str, limits: Photos) -> Outcome:
 
 
 @asynccontextmanager
-async def _http(source: str, limits: Photos, pace: Pace) -> AsyncIterator[Getter]:
+async def _http(prefix: str, limits: Photos, pace: Pace) -> AsyncIterator[Getter]:
     async def get(path: str) -> Outcome:
         if not await pace.wait_for_turn():
             return Outcome(Status.UNAVAILABLE, "the server asked for a long pause")
         try:
-            async with session.get(f"{source.rstrip('/')}/{path}", allow_redirects=False) as response:
+            async with session.get(prefix + path, allow_redirects=False) as response:
                 if response.status != 200:
                     await response.content.read(1 << 16)  # Leaves the connection fit for the next request.
                     status = Status.NOT_FOUND if response.status in (403, 404, 410) else Status.UNAVAILABLE

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -15,7 +17,7 @@ from divshift.config import Config, Layer
 from divshift.errors import InputError, Problems, suggest
 from divshift.udfs.cover import Cover, widen
 from divshift.udfs.polygons import BOUNDS, PolygonFile, read_field, read_pieces
-from divshift.udfs.rasters import Raster, describe_raster
+from divshift.udfs.rasters import Raster, describe_rasters, sample_rasters
 
 OUTLINE_DEGREES = 0.02
 
@@ -35,20 +37,20 @@ class PolygonColumn:
 @dataclass(frozen=True)
 class Layers:
     polygons: list[PolygonColumn]  # The regions come first.
-    rasters: dict[str, Raster]
+    rasters: dict[str, list[Raster]]  # A point takes its value from the first file that has one.
     paths: dict[str, UPath]  # Of each layer, in the config's order.
     kept_codes: list[int]
 
     @property
     def types(self) -> dict[str, pa.DataType]:
         types = {column.name: column.labels.type for column in self.polygons}
-        types |= {name: raster.type for name, raster in self.rasters.items()}
+        types |= {name: parts[0].type for name, parts in self.rasters.items()}
         return {name: types[name] for name in self.paths}
 
     def files(self) -> list[UPath]:
         """Every file whose change would change a value."""
         parts = [part for column in self.polygons for part in column.source.parts()]
-        for raster in self.rasters.values():
+        for raster in chain(*self.rasters.values()):
             parts += [raster.path, *(part for part in map(files.locate, raster.parts) if part.exists())]
         return list(dict.fromkeys(parts))
 
@@ -70,10 +72,19 @@ def describe_layers(config: Config, reserved: set[str]) -> Layers:
                 if layer.field:
                     polygons.append(_polygon_column(name, key, path, layer, config))
                 else:
-                    rasters[name] = describe_raster(path, layer, key)
+                    rasters[name] = describe_rasters(path, layer, key)
     problems.raise_any()
     kept = [code for code, label in enumerate(polygons[0].labels.to_pylist()) if label in config.regions.keep]
     return Layers(polygons, rasters, paths, kept)
+
+
+def describe_only_rasters(config: Config) -> dict[str, list[Raster]]:
+    return {
+        name: describe_rasters(path, layer, f"layers.{pattern}")
+        for pattern, layer in config.layers.items()
+        if not layer.field
+        for name, path in _expand(pattern, files.locate(layer.path), f"layers.{pattern}")
+    }
 
 
 def cut_polygons(layers: Layers) -> tuple[Cover, pl.DataFrame]:
@@ -95,10 +106,10 @@ def cut_polygons(layers: Layers) -> tuple[Cover, pl.DataFrame]:
             _check_overlap(bool(near.any()), source.path, columns[0].key)
         tables.append(pieces.filter(near).select(pl.col("wkb").alias("_wkb"), *(c.name for c in columns)))
     assert cover is not None
-    overlapping = {grid for grid in {raster.grid for raster in layers.rasters.values()} if grid.overlaps(cover)}
-    for name, raster in layers.rasters.items():
+    overlaps = cache(lambda grid: grid.overlaps(cover))
+    for name, parts in layers.rasters.items():
         with problems:
-            _check_overlap(raster.grid in overlapping, raster.path, f"layers.{name}")
+            _check_overlap(any(overlaps(part.grid) for part in parts), layers.paths[name], f"layers.{name}")
     problems.raise_any()
     return cover, pl.concat(tables, how="diagonal")
 
@@ -117,12 +128,10 @@ def add_layer_values(points: pa.Table, layers: Layers) -> pa.Table:
     for column in layers.polygons:
         index = points.schema.get_field_index(column.name)
         points = points.set_column(index, column.name, column.labels.take(points[column.name]))
-    longitudes, latitudes = points["longitude"].to_numpy(), points["latitude"].to_numpy()
-    cells = {}
-    for name, raster in layers.rasters.items():
-        if raster.grid not in cells:
-            cells[raster.grid] = raster.grid.cells(longitudes, latitudes)
-        points = points.append_column(name, raster.sample(len(points), cells[raster.grid]))
+    for name, values in sample_rasters(
+        layers.rasters, points["longitude"].to_numpy(), points["latitude"].to_numpy()
+    ).items():
+        points = points.append_column(name, values)
     return points
 
 

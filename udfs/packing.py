@@ -42,5 +42,5 @@ def write_shards(pack: UPath, batches: Iterable[pa.RecordBatch]) -> Counter[str]
     counts = Counter[str]()
     for shard, rows in runs_of("shard", batches):
         shards.write_shard(shards.shard_path(pack, shard), rows)
-        counts.update(shards=1, photos=len(rows))
+        counts.update(shards=1, photos=len(rows), empty=pc.binary_length(rows["image"]).to_pylist().count(0))
     return counts

@@ -3,11 +3,13 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import rasterio
 from numpy.typing import NDArray
 from pyproj import CRS, Transformer
@@ -43,7 +45,7 @@ class Grid:
     def position(self, longitudes: Floats, latitudes: Floats) -> tuple[Floats, Floats]:
         """Fractional columns and rows, which are not finite where the projection has no such place."""
         crs, to_crs = CRS.from_wkt(self.crs), rasterio.Affine(*self.transform)
-        x, y = Transformer.from_crs(WGS84, crs, always_xy=True).transform(longitudes, latitudes)
+        x, y = np.atleast_1d(*Transformer.from_crs(WGS84, crs, always_xy=True).transform(longitudes, latitudes))
         with np.errstate(invalid="ignore"):
             if crs.is_geographic:  # The grid may run from 0 to 360, or across the antimeridian.
                 west = to_crs.c + min(to_crs.a * self.width, 0)
@@ -78,21 +80,41 @@ class Raster:
     def sample(self, count: int, cells: tuple[Indexes, Indexes, Indexes]) -> pa.Array:
         """The value at each of `count` points, given their `grid.cells`. Null where there is none."""
         inside, rows, columns = cells
-        with _open(self.path) as dataset:
+        with open_raster(self.path) as dataset:
             raw = np.zeros(count, dataset.dtypes[self.band - 1])
             missing = np.ones(count, bool)
             raw[inside], missing[inside] = _gather(dataset, self.path, self.band, rows, columns)
+        values = self.decode(raw, missing)
+        return pa.array(values.data, mask=values.mask).cast(self.type)
+
+    def decode(self, raw: NDArray[Any], hidden: NDArray[np.bool_]) -> np.ma.MaskedArray:
         # Compared in the raster's own type: float32(-3.4e38) is not the double -3.4e38.
         with np.errstate(over="ignore"):
             nodata = np.array(self.nodata, raw.dtype if raw.dtype.kind == "f" else np.float64)
-        missing |= np.isin(raw, nodata) | ~np.isfinite(raw)
         values = raw if (self.scale, self.offset) == (1, 0) else raw * np.float64(self.scale) + self.offset
-        return pa.array(values, mask=missing).cast(self.type)
+        return np.ma.MaskedArray(values, hidden | np.isin(raw, nodata) | ~np.isfinite(raw))
+
+
+def sample_rasters(rasters: dict[str, list[Raster]], longitudes: Floats, latitudes: Floats) -> dict[str, pa.Array]:
+    cells = cache(lambda grid: grid.cells(longitudes, latitudes))
+    return {
+        name: pc.coalesce(*(part.sample(len(longitudes), cells(part.grid)).cast(parts[0].type) for part in parts))
+        for name, parts in rasters.items()
+    }
+
+
+def describe_rasters(path: UPath, layer: Layer, key: str) -> list[Raster]:
+    """A folder of GeoTIFFs is one layer in parts, such as a file for each country."""
+    parts = [part for part in path.iterdir() if part.suffix.lower() in (".tif", ".tiff")] if path.is_dir() else []
+    rasters = [describe_raster(part, layer, key) for part in sorted(parts, key=str) or [path]]
+    if len({raster.type for raster in rasters}) > 1:
+        return [replace(raster, type=pa.float64()) for raster in rasters]
+    return rasters
 
 
 def describe_raster(path: UPath, layer: Layer, key: str) -> Raster:
     """Read a raster's header, and check that points can be found on it."""
-    with _open(path, f"Check {key}.path, and add {key}.field if it holds polygons.") as dataset:
+    with open_raster(path, f"Check {key}.path, and add {key}.field if it holds polygons.") as dataset:
         if layer.band > dataset.count:
             raise InputError(f"{path}: there are {dataset.count} bands. Lower {key}.band.")
         if dataset.transform.is_identity:
@@ -116,7 +138,7 @@ def describe_raster(path: UPath, layer: Layer, key: str) -> Raster:
 
 
 @contextmanager
-def _open(path: UPath, fix: str = "Download it again.") -> Iterator[Any]:
+def open_raster(path: UPath, fix: str = "Download it again.") -> Iterator[Any]:
     name = files.gdal_path(path)
     try:
         # Each block is read once, so a large block cache would only hold memory.

@@ -31,7 +31,7 @@ def draw_quotas(photos: pl.DataFrame, samplers: Mapping[str, Sampler | None]) ->
 
 
 def _cap(photos: pl.DataFrame, sampler: CapSampler) -> pl.DataFrame:
-    train = photos.filter(split="train").sort("_photo_draw").filter(PLACE.lt(sampler.train))
+    train = photos.filter(split="train").sort("_photo_draw", "_observation_draw").filter(PLACE.lt(sampler.train))
     return pl.concat([train, photos.filter(pl.col("split") != "train")])
 
 
@@ -55,7 +55,7 @@ def _inat2021(photos: pl.DataFrame, sampler: Inat2021Sampler) -> pl.DataFrame:
     one_each = photos.unique("_observation_draw", keep="first", maintain_order=True)
     eligible = one_each.filter(qualifies.over("species_id"))
     test = _observers_in_turn(eligible.filter(pooled), sampler.test).with_columns(split=pl.lit("test"))
-    others = _observers_in_turn(eligible.filter(~pooled), sampler.max_other).sort("_photo_draw")
+    others = _observers_in_turn(eligible.filter(~pooled), sampler.max_other).sort("_photo_draw", "_observation_draw")
     others = others.with_columns(
         split=pl.when(PLACE.lt(sampler.validation)).then(pl.lit("validation")).otherwise(pl.lit("train"))
     )

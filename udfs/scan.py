@@ -66,17 +66,16 @@ def scan_piece(plan: ScanPlan, photos_only: bool, piece: Piece) -> Counter[str]:
         report = partial(_report, plan, piece, position[0])
         # The empty block gives every output its schema, even if the table has no rows.
         outputs = map_ahead(process, chain(table.blocks, [Block(b"", None)]), min(MAX_PARSERS, usable_cores()))
-        tally = _write_all(plan, table, outputs, piece.name, report)
+        tally = write_all(plan, table.name, table.reader.where, outputs, piece.name, report)
         counts.update({f"{table.name}.{reason}": count for reason, count in tally.items()})
         if table.name == "taxa":
-            _index_taxa(plan)
+            save_taxa(plan, *roll_up(plan.raw("taxa"), plan.filters.taxon))
         if photos_only:
             break
     return counts
 
 
-def _index_taxa(plan: ScanPlan) -> None:
-    lookup, species = roll_up(plan.raw("taxa"), plan.filters.taxon)
+def save_taxa(plan: ScanPlan, lookup: pl.DataFrame, species: pl.DataFrame) -> None:
     files.write_parquet(plan.folder / "taxa.parquet", lookup, compression="lz4")
     files.write_parquet(plan.folder / "species" / "species.parquet", species, compression="snappy")
 
@@ -85,7 +84,8 @@ def sift_file(plan: ScanPlan, path: UPath) -> Counter[str]:
     """Finish a file of streamed rows, now that every table has been read."""
     rows, table = files.read_parquet(path), path.parent.name
     if table == "photos":
-        rows = _credit(rows, one_row_each(plan.raw("observers"), "observer_id"))
+        if "attribution" not in rows.columns:
+            rows = _credit(rows, one_row_each(plan.raw("observers"), "observer_id"))
         counts = Counter[str]()
     else:
         taxa = files.read_parquet(plan.folder / "taxa.parquet")
@@ -115,7 +115,7 @@ def _processor(plan: ScanPlan, table: OpenTable, taxa_known: bool) -> Callable[[
     reader = table.reader
     if table.name == "observations":
         rules = row_rules(plan.filters, plan.today)
-        return lambda block: _clean_observations(reader.parse(block), rules, plan.cover)
+        return lambda block: clean_observations(reader.parse(block), rules, plan.cover)
     if table.name == "photos":
         column = reader.header.columns.index("observation_uuid")
         select = partial(KeyFilter(_wanted_uuids(plan, taxa_known)).select, column=column)
@@ -129,7 +129,7 @@ def _output(table: str, parsed: Parsed) -> Output:
     return {table: parsed.rows, f"malformed/{table}": parsed.malformed}, counts
 
 
-def _clean_observations(parsed: Parsed, rules: dict[str, pl.Expr], cover: Cover) -> Output:
+def clean_observations(parsed: Parsed, rules: dict[str, pl.Expr], cover: Cover) -> Output:
     frames, counts = _output("observations", parsed)
     passing, dropped = apply_rules(parsed.rows, rules)
     near = cover.holds(passing["longitude"].to_numpy(), passing["latitude"].to_numpy())
@@ -158,8 +158,13 @@ def _credit(photos: pl.DataFrame, observers: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _write_all(
-    plan: ScanPlan, table: OpenTable, outputs: Iterable[Output], stem: str, report: Callable[[], None]
+def write_all(
+    plan: ScanPlan,
+    table: str,
+    where: str,
+    outputs: Iterable[Output],
+    stem: str,
+    report: Callable[[], None] = lambda: None,
 ) -> Counter[str]:
     """Gather outputs into files. A retried task writes the same names, so nothing is doubled."""
     counts, waiting_rows, written = Counter[str](), Counter[str](), Counter[str]()
@@ -174,8 +179,7 @@ def _write_all(
     for frames, tally in outputs:
         counts.update(tally)
         if counts["malformed"] > MALFORMED_ENOUGH and tally["malformed"]:
-            examples = frames[f"malformed/{table.name}"]
-            check_malformed(table.reader.where, counts, plan.source.max_malformed, examples)
+            check_malformed(where, counts, plan.source.max_malformed, frames[f"malformed/{table}"])
         for name, rows in frames.items():
             if len(rows) or name not in waiting:
                 waiting[name].append(rows)

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from divshift.errors import InputError
+from divshift.errors import InputError, some
 
 # iNaturalist's rank levels. Hybrids have the level of what they are hybrids of.
 SPECIES, GENUS, FAMILY = 10, 20, 30
@@ -17,11 +17,16 @@ def one_row_each(rows: pl.DataFrame, key: str) -> pl.DataFrame:
     return rows
 
 
-def roll_up(taxa: pl.DataFrame, clade: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+def roll_up(taxa: pl.DataFrame, clade: int | str) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Whether each taxon is in the clade and which species it is, and the names of those species."""
     taxa = one_row_each(taxa, "taxon_id").with_columns(
         lineage=pl.concat_str(pl.lit(""), "ancestry", "taxon_id", pl.lit(""), separator="/", ignore_nulls=True)
     )
+    if isinstance(clade, str):
+        named = taxa.filter(pl.col("name").str.to_lowercase() == clade.lower())["taxon_id"]
+        if len(named) > 1:
+            raise InputError(f"The taxa {some(named.sort())} are all named {clade}. Set filters.taxon to one's id.")
+        clade = named[0] if len(named) else clade
     in_clade = pl.col("lineage").str.contains(f"/{clade}/", literal=True)
     members = taxa.filter(in_clade)
     if members.is_empty():

@@ -54,7 +54,9 @@ def write_partitions(
     rows = draw_quotas(rows, {column: rule.sampler for column, (_, rule) in rules.items()})
     for column, (pattern, rule) in rules.items():
         name = pl.col(f"{column}_name") if rule.each else pl.lit(pattern)
-        members = rows.select("photo_id", "observation_uuid", "species_id", split=column, name=name).drop_nulls()
+        members = rows.select("photo_id", "observation_uuid", "species_id", split=column, name=name).drop_nulls(
+            ["split", "name", "species_id"]
+        )
         parts = members.partition_by("name") if rule.each else filter(len, [members])
         for part in parts:
             _write(folder, "name", part["name"][0], f"{task}{column}", part.select(list(PARTITIONS)))

@@ -10,17 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import divshift
-from divshift.config_file import load_config
-from divshift.jobs.build import build
-from divshift.store import Store
 from tests.inputs import assert_same_tables
-
-
-@pytest.fixture(scope="module")
-def pacific(shared, spark, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pacific")
-    build(load_config(shared / "pacific/build.toml", ["spark.sql.shuffle.partitions=1"]), Store(folder))
-    return folder
 
 
 def test_gives_the_expected_observations(pacific, shared):

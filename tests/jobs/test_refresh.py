@@ -148,7 +148,7 @@ def test_pruning_spares_what_is_needed(year, copy, cli):
     for name, age_days in (("20200101T000000-killed", 3), ("20200101T000000-running", 0)):
         (copy / "releases" / name).mkdir()
         (copy / "releases" / name / "part").touch()
-        os.utime(copy / "releases" / name / "part", [time.time() - age_days * 86400] * 2)
+        os.utime(copy / "releases" / name / "part", (time.time() - age_days * 86400,) * 2)
     assert "a run needs it" in cli(*prune).out
     assert [draft.name for draft in store.drafts()] == ["20200101T000000-running"]
     assert "Would remove" in cli(*prune, "--with-runs", "--dry-run").out

@@ -64,7 +64,13 @@ def test_kept(built, name):
 
 
 def test_each_dropped_row_is_counted_under_the_first_rule_it_fails(built):
-    expected = dict.fromkeys(DROPPED, 1) | {"outside_regions": 3, "duplicate": 1, "rare_species": 0, "kept": len(KEPT)}
+    expected = dict.fromkeys(DROPPED, 1) | {
+        "absent": 0,
+        "outside_regions": 3,
+        "duplicate": 1,
+        "rare_species": 0,
+        "kept": len(KEPT),
+    }
     assert dict(built.frame("SELECT reason, observations FROM funnel").iter_rows()) == expected
 
 

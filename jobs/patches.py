@@ -1,0 +1,63 @@
+"""Packs a patch of rasters around each observation, for a model of places.
+
+spark-submit jobs/patches.py --store STORE
+"""
+
+import sys
+from collections import Counter
+from functools import partial
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from divshift import files, shards
+from divshift.config import Config
+from divshift.errors import InputError
+from divshift.jobs import parquet
+from divshift.jobs.build import ROWS_PER_TASK
+from divshift.jobs.observations import in_bands
+from divshift.jobs.pack import plan_shards, write_pack
+from divshift.jobs.session import sized_for, spark_session
+from divshift.store import Release
+from divshift.udfs.patches import attach_patches, describe_sources
+
+
+def patches(release: Release, config: Config, spark: SparkSession | None = None) -> Counter[str]:
+    """Counts the `photos`, which here are patches, and how many of them are `empty`. Nothing if they are there."""
+    settings, sources = config.patches, describe_sources(config.patches)
+    folder = release.store.shards(release.name, settings.name)
+    if shards.finished_packs(folder):
+        return Counter()
+
+    def with_patches(index: DataFrame) -> DataFrame:
+        neighbours = in_bands(index).sortWithinPartitions(F.floor(F.col("latitude") * 100), "longitude")
+        return neighbours.mapInArrow(
+            partial(attach_patches, settings, sources), "shard string, photo_id long, image binary"
+        )
+
+    with (
+        spark_session(config, release.store, spark) as spark,
+        sized_for(spark, release.manifest["rows"]["observations"], ROWS_PER_TASK),
+    ):
+        tables = parquet.release_tables(spark, release, "observations", "partitions")
+        number = F.conv(F.substring(F.md5("observation_uuid"), 1, 15), 16, 10).cast("long").alias("photo_id")
+        size = F.lit(settings.size**2 * sum(len(raster.bands) for raster in settings.contents.values())).alias("bytes")
+        places = (
+            tables["observations"]
+            .dropna(subset="latitude")
+            .select(number, "observation_uuid", "longitude", "latitude", size)
+        )
+        members = tables["partitions"].select(number, "name", "split").distinct()
+        pack = folder / files.unique_name()
+        counts = write_pack(plan_shards(members, places, release, config, "left"), pack, with_patches)
+    if counts["empty"] == counts["photos"]:
+        files.remove(pack)
+        raise InputError(f"No observation has a patch. Check patches.{'folder' if settings.folder else 'rasters'}.")
+    shards.finish_pack(pack)
+    return counts
+
+
+if __name__ == "__main__":
+    from divshift.cli.main import main
+
+    main(["patches", *sys.argv[1:]])

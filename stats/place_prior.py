@@ -1,0 +1,62 @@
+"""Weighs what a photo shows by how likely each species is at its place."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, softmax
+
+from divshift.stats.bootstrap import Floats
+from divshift.stats.metrics import rank_of_truth
+from divshift.stats.mix_correction import MIN_CALIBRATION_PHOTOS, log_scores, matrix, ranked_again
+
+ROWS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True)
+class PlacePrior:
+    """`at_places` are a place model's predictions, with a row for each row of `predictions`."""
+
+    labels: Floats
+    log_frequency: Floats
+    strength: float = 1
+
+    @classmethod
+    def fit(
+        cls, trained: pl.DataFrame, validation: pl.DataFrame, predictions: pl.DataFrame, at_places: pl.DataFrame
+    ) -> Self:
+        """The scores must be calibrated. A place model that says nothing gets no weight."""
+        counts = trained.group_by("label").len().sort("label")
+        prior = cls(counts["label"].to_numpy(), np.log(counts["len"].to_numpy() / len(trained)))
+        ranks = predictions.join(rank_of_truth(validation, predictions), on="photo_id", maintain_order="left")["rank"]
+        listed = ranks.is_not_null()
+        if listed.sum() < MIN_CALIBRATION_PHOTOS:
+            return prior
+        seen, ratios = (
+            log_scores(predictions.filter(listed)),
+            prior.log_ratios(predictions.filter(listed), at_places.filter(listed)),
+        )
+        truth = np.arange(len(seen)), ranks.drop_nulls().to_numpy() - 1
+
+        def loss(strength: float) -> float:
+            return -log_softmax(seen + strength * ratios, axis=1)[truth].mean()
+
+        return cls(prior.labels, prior.log_frequency, float(minimize_scalar(loss, bounds=(0, 1.5), method="bounded").x))
+
+    def apply(self, predictions: pl.DataFrame, at_places: pl.DataFrame) -> pl.DataFrame:
+        """The listed classes keep their total, which may leave room for an unknown one."""
+        total = matrix(predictions["scores"]).sum(axis=1, keepdims=True)
+        weighed = log_scores(predictions) + self.strength * self.log_ratios(predictions, at_places)
+        return ranked_again(predictions, softmax(weighed, axis=1) * total)
+
+    def log_ratios(self, predictions: pl.DataFrame, at_places: pl.DataFrame) -> Floats:
+        """How much likelier each listed class is here than anywhere. One too unlikely to list gets the least listed."""
+        ratios = []
+        for photos, places in zip(*(rows.iter_slices(ROWS_AT_ONCE) for rows in (predictions, at_places)), strict=True):
+            listed, wanted = (np.searchsorted(self.labels, matrix(rows["classes"])) for rows in (places, photos))
+            here = np.repeat(log_scores(places)[:, -1:], len(self.labels), axis=1)
+            np.put_along_axis(here, listed, log_scores(places), axis=1)
+            ratios.append(np.take_along_axis(here, wanted, axis=1) - self.log_frequency[wanted])
+        return np.concatenate(ratios)

@@ -1,0 +1,92 @@
+"""How places reach a model: as their covariates, and perhaps as patches streamed from shards."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+import torch
+
+from divshift.benchmark import Benchmark
+from divshift.config import Config
+from divshift.partitions import OBSERVATION_NUMBER
+from divshift.patch_format import decode_patch
+from divshift.sql import identifier
+from divshift.store import Release
+from divshift.training.batches import Batch, prepared_ahead
+from divshift.training.machine import Machine
+from divshift.training.place_models import Covariates, PatchFeatures, PlaceModel
+from divshift.training.run import Run
+from divshift.training.stream import Photo, PhotoStream, share_of
+
+QUANTILE_SAMPLE = 100_000
+# With few places the batch shrinks, so that an epoch has at least this many steps.
+LEAST_STEPS = 8
+
+
+class Places:
+    """The coordinates and raster values of a release's observations."""
+
+    def __init__(self, release: Release) -> None:
+        self.release, self.columns = release, ["longitude", "latitude", *release.raster_columns]
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        columns = ", ".join(map(identifier, self.columns))
+        rows = Benchmark(self.release).frame(f"SELECT {OBSERVATION_NUMBER} AS photo_id, {columns} FROM observations")
+        return self.with_covariates(rows)
+
+    def with_covariates(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.select(
+            "photo_id",
+            covariates=pl.concat_arr(pl.col(name).cast(pl.Float32).fill_null(math.nan) for name in self.columns),
+        )
+
+
+class PlaceLearner:
+    def __init__(
+        self, run: Run, config: Config, places: Places, stream: Callable[[], PhotoStream], machine: Machine
+    ) -> None:
+        training = config.training
+        self.config, self.places, self.machine = config, places, machine
+        self.stream = stream() if training.inputs == "patches" else None
+        self.batch_size = min(training.batch_size, max(len(run.train) // LEAST_STEPS, 2))
+        torch.manual_seed(run.task.seed)
+        sample = self._with_covariates(run.train.head(QUANTILE_SAMPLE))["covariates"].to_torch()
+        covariates = None if training.inputs == "frequency" else Covariates(sample)
+        patches = (
+            PatchFeatures(config.patches, training, training.pretrained and not run.history) if self.stream else None
+        )
+        counts = torch.from_numpy(np.bincount(run.train["target"])).float()
+        self.model: torch.nn.Module = machine.place(PlaceModel(counts, covariates, patches))
+
+    def optimiser(self, done: float) -> torch.optim.Optimizer:
+        training = self.config.training
+        rate = training.learning_rate * (1 + math.cos(math.pi * done)) / 2 * (training.inputs != "frequency")
+        return torch.optim.AdamW(self.model.parameters(), rate, fused=True)
+
+    def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
+        return self._with_covariates(self.stream.locate_for(photos, reused, self.machine) if self.stream else photos)
+
+    def batches(self, prepared: pl.DataFrame, size: int, seed: int | None) -> Iterator[Batch]:
+        rows = prepared.sort("photo_id")
+        ids, values = rows["photo_id"].to_numpy(), rows["covariates"].to_numpy()
+
+        def batch(places: np.ndarray, patches: torch.Tensor | None = None) -> Batch:
+            return Batch(ids[places].tolist(), (self.machine.send(torch.from_numpy(values[places])), patches))
+
+        def with_patches(photos: list[Photo]) -> Batch:
+            patches = np.stack([decode_patch(data, self.config.patches) for _, data in photos])
+            return batch(
+                np.searchsorted(ids, [photo_id for photo_id, _ in photos]), self.machine.send(torch.from_numpy(patches))
+            )
+
+        if self.stream:
+            return prepared_ahead(self.stream.plan(rows).read(seed, self.machine.part), size, with_patches)
+        order = np.arange(len(rows)) if seed is None else np.random.default_rng(seed).permutation(len(rows))
+        mine = order[share_of(len(rows), self.machine.part)]
+        return (batch(mine[start : start + size]) for start in range(0, len(mine), size))
+
+    def _with_covariates(self, places: pl.DataFrame) -> pl.DataFrame:
+        return places.join(self.places.table, on="photo_id", how="left", maintain_order="left")

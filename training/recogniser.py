@@ -1,0 +1,98 @@
+"""A trained model of photos that also knows when it does not know."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import polars as pl
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from divshift import files, progress
+from divshift.errors import InputError
+from divshift.stats.mix_correction import MIN_CALIBRATION_PHOTOS
+from divshift.stats.rejection import Rejection
+from divshift.stats.study import Task
+from divshift.training.batches import Batch
+from divshift.training.learners import FineTuner, Probe
+from divshift.training.run import Run
+from divshift.training.stream import Photo
+from divshift.training.trainer import Trainer
+
+EXAMPLES_A_CLASS = 50
+
+
+class Recogniser:
+    def __init__(self, trainer: Trainer, task: Task) -> None:
+        self.trainer, self.run = trainer, Run(trainer.release, trainer.config, task)
+        if len(self.run.validation) < MIN_CALIBRATION_PHOTOS or len(self.run.classes) < 2:
+            raise InputError(
+                f"{task.title}: rejecting needs two species and {MIN_CALIBRATION_PHOTOS} validation photos, "
+                f"and it has {len(self.run.classes)} and {len(self.run.validation)}. Train on a larger partition."
+            )
+        learner = trainer.trained(self.run)
+        assert isinstance(learner, FineTuner | Probe)
+        self.learner = learner
+
+    @cached_property
+    def held_out(self) -> pl.DataFrame:
+        """The evidence for the validation photos. It is kept with the run, as the centres are."""
+        path = self.run.folder / "validation.parquet"
+        if not path.exists():
+            files.write_parquet(path, self.evidence_in_store(self.run.validation))
+        return files.read_parquet(path)
+
+    @cached_property
+    def rejection(self) -> Rejection:
+        return Rejection.fit(self.run.validation, self.held_out, self.trainer.config.study)
+
+    def evidence_in_store(self, photos: pl.DataFrame) -> pl.DataFrame:
+        return self._evidence(self._stored(photos))
+
+    def evidence_of(self, photos: Iterable[Photo]) -> pl.DataFrame:
+        return self._evidence(self.learner.batches_of(photos, self.learner.batch_size))
+
+    def _evidence(self, batches: Iterable[Batch]) -> pl.DataFrame:
+        """Each photo's top `classes`, their softmax `scores`, and its `likeness` to each: a cosine."""
+        middle, frames = self._centres.mean(dim=0), []
+        directions, labels = normalize(self._centres - middle), self.run.classes.to_numpy()
+        with progress.step("Looking at photos", minor=True):
+            for batch in batches:
+                features, logits = self._look(batch)
+                best = logits.softmax(dim=1).topk(min(self.run.listed, len(labels)))
+                likeness = (normalize(features - middle) @ directions.T).gather(1, best.indices)
+                columns = {
+                    "classes": labels[best.indices.numpy()],
+                    "scores": best.values.numpy(),
+                    "likeness": likeness.numpy(),
+                }
+                frames.append(pl.DataFrame({"photo_id": batch.photo_ids, **columns}))
+        return pl.concat(frames).with_columns(pl.exclude("photo_id").arr.to_list())
+
+    @cached_property
+    def _centres(self) -> Tensor:
+        """Each class's mean features."""
+        path = self.run.folder / "centres.parquet"
+        if not path.exists():
+            shuffled = self.run.train.sample(fraction=1, shuffle=True, seed=0)
+            examples = shuffled.group_by("target").head(EXAMPLES_A_CLASS).sort("photo_id")
+            targets, sums = dict(examples.select("photo_id", "target").iter_rows()), None
+            for batch in self._stored(examples):
+                features = self._look(batch)[0]
+                sums = features.new_zeros(len(self.run.classes), features.shape[1]) if sums is None else sums
+                sums.index_add_(0, torch.tensor([targets[photo_id] for photo_id in batch.photo_ids]), features)
+            assert sums is not None
+            means = sums / torch.tensor(examples["target"].to_list()).bincount()[:, None]
+            files.write_parquet(path, pl.DataFrame({"centre": means.numpy()}))
+        return files.read_parquet(path)["centre"].to_torch()
+
+    def _stored(self, photos: pl.DataFrame) -> Iterable[Batch]:
+        return self.learner.batches(self.learner.prepare(photos, reused=False), self.learner.batch_size, None)
+
+    def _look(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """What goes into the classifier, and what comes out."""
+        seen: list[Tensor] = []
+        hook = self.learner.classifier.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+        with hook, torch.no_grad(), self.trainer.machine.autocast():
+            logits = self.learner.model.eval()(batch.inputs)
+        return seen[0].flatten(1).float().cpu(), logits.float().cpu()

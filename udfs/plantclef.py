@@ -1,0 +1,84 @@
+"""Reads PlantCLEF's folder of `<MediaId>.jpg` and `<MediaId>.xml` as a row for each photo."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import polars as pl
+from upath import UPath
+
+from divshift import files, values
+from divshift.config import Config, Source
+from divshift.config_file import config_from, read_preset
+from divshift.errors import InputError
+from divshift.plantclef_xml import read_records
+from divshift.schemas import MALFORMED
+from divshift.udfs.scan import check_malformed
+
+REGION = "world"
+
+
+def plantclef_config(folder: UPath, overrides: Sequence[str]) -> Config:
+    preset = read_preset("nawc")
+    own = {"source": dict.fromkeys(["dump", "photos"], str(folder)), "regions": {"path": str(folder), "keep": [REGION]}}
+    others = {name: False for name in preset["partitions"] if name != "random"}
+    rules = {"split": {"by": "observation"}, "partitions": others, "events": dict.fromkeys(preset["events"], False)}
+    return config_from(preset, own | rules, overrides, str(folder))
+
+
+def list_folder(folder: UPath) -> dict[str, str]:
+    """Each XML file below the folder, with its size and time."""
+    found = folder.fs.find(folder.path, detail=True)
+    xml = {
+        name.removeprefix(f"{folder.path}/"): f"{info['size']}:{info.get('ETag') or info.get('mtime')}"
+        for name, info in found.items()
+    }
+    if not (
+        xml := {name: stamp for name, stamp in sorted(xml.items()) if name.endswith(".xml") and "/." not in f"/{name}"}
+    ):
+        raise InputError(f"{folder}: there is no XML file in it. Give the folder of <MediaId>.jpg and <MediaId>.xml.")
+    return xml
+
+
+def convert(source: Source, rows_folder: UPath, malformed_folder: UPath, folder: UPath) -> Counter[str]:
+    names = list(list_folder(folder))
+    records, malformed = read_records(folder, names)
+    records = records.with_columns(
+        pl.col("mediaid").fill_null(pl.col("xml").str.extract(r"(\d+)\.xml$").cast(pl.Int64, strict=False))
+    )
+    nameless = [
+        (str(folder / name), None, "it has no MediaId", "")
+        for name in records.filter(pl.col("mediaid").is_null())["xml"]
+    ]
+    malformed = pl.concat([malformed, pl.DataFrame(nameless, MALFORMED, orient="row")])
+    counts = Counter(rows=len(names), malformed=len(malformed))
+    check_malformed(str(folder), counts, source.max_malformed, malformed)
+    rows = (
+        records.with_columns(observer_id=values.stable_ids(records["author"]))
+        .drop_nulls("mediaid")
+        .select(
+            *("observer_id", "latitude", "longitude", "genus", "family"),
+            photo_id="mediaid",
+            observation_uuid=pl.coalesce(
+                pl.format("plantclef:{}", "observationid"), pl.format("plantclef-image:{}", "mediaid")
+            ),
+            taxon_id="classid",
+            label=pl.col("classid").cast(pl.String),
+            species=pl.when(pl.col("classid").is_not_null()).then(
+                pl.coalesce("species", pl.format("class {}", "classid"))
+            ),
+            observed_on="date",
+            positional_accuracy=pl.lit(None, pl.Float64),
+            **dict.fromkeys(["quality_grade", "license"], pl.lit(None, pl.String)),
+            region=pl.lit(REGION),
+            extension=pl.lit("jpg"),
+            attribution="author",
+            path=pl.col("xml").str.replace(r"\.xml$", ".jpg"),
+        )
+    )
+    if not rows["label"].count():
+        raise InputError(
+            f"{folder}: no file has a ClassId. Import the training folder, and give this one to `predict`."
+        )
+    files.write_parquet(rows_folder / "rows.parquet", rows, compression="snappy")
+    files.write_parquet(malformed_folder / "malformed.parquet", malformed)
+    return counts
