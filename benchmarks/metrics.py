@@ -12,9 +12,6 @@ import polars as pl
 
 from benchmarks import inputs
 from benchmarks.measure import compare, run_module
-from divshift.config import Study
-from divshift.config_file import read_preset
-from divshift.stats.metrics import Scores, rank_of_truth
 
 CLASSES = 7607
 
@@ -34,24 +31,10 @@ def generate(folder: Path, photos: int) -> None:
         pl.DataFrame(columns | {"classes": classes}).write_parquet(folder / side)
 
 
-def ours(folder: Path) -> None:
-    sides = (pl.read_parquet(folder / side) for side in ("home", "away"))
-    home, away = (rank_of_truth(side.drop("classes"), side) for side in sides)
-    rows = Scores(home, away, pl.read_parquet(folder / "trained"), Study(**read_preset("nawc")["study"])).rows()
-    print(
-        json.dumps(
-            {
-                f"{row['metric']} {row['comparison']}": [row[f"diff{end}"] for end in ("", "_low", "_high")]
-                for row in rows
-            }
-        )
-    )
-
-
 def main(photos: int = 1_000_000) -> None:
     generate(folder := inputs.scratch("metrics"), photos)
     costs = {
-        "DivShift": run_module("benchmarks.metrics", "ours", folder),
+        "DivShift": run_module("benchmarks.metrics_ours", folder),
         "NumPy, SciPy and scikit-learn": run_module("benchmarks.peers.with_numpy", folder),
     }
     found, expected = (np.array([row for _, row in sorted(json.loads(cost.output).items())]) for cost in costs.values())
@@ -62,4 +45,4 @@ def main(photos: int = 1_000_000) -> None:
 
 
 if __name__ == "__main__":
-    ours(Path(sys.argv[2])) if sys.argv[1:2] == ["ours"] else main(*map(int, sys.argv[1:]))
+    main(*map(int, sys.argv[1:]))

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import polars as pl
 import typer
+import uvloop
 from aiohttp import web
 
 import divshift
@@ -33,7 +34,7 @@ def serve(listener: socket.socket, jpegs: list[bytes]) -> None:
         server = await asyncio.get_running_loop().create_server(web.Server(photo), sock=listener, backlog=4096)
         await server.serve_forever()
 
-    asyncio.run(forever())
+    uvloop.run(forever())
 
 
 def img2dataset() -> Path:

@@ -11,7 +11,7 @@ from divshift.cli import data, demo, models, operating, places, recognition, sco
 from divshift.errors import InputError, first_line
 
 EXTRA_OF_MODULE = {
-    **dict.fromkeys(["pyspark", "py4j", "rasterio", "pyproj", "pyogrio", "shapely", "imagecodecs"], "spark"),
+    **dict.fromkeys(["pyspark", "py4j", "rasterio", "pyproj", "pyogrio", "shapely", "imagecodecs", "uvloop"], "spark"),
     **dict.fromkeys(["torch", "timm", "safetensors", "petastorm"], "training"),
 }
 

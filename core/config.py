@@ -135,7 +135,7 @@ class Bias(Section):
 
 class Photos(Section):
     size: Literal["square", "thumb", "small", "medium", "large", "original"]
-    connections: Annotated[int, Field(ge=1, le=4096)] = 128
+    connections: Annotated[int, Field(ge=1, le=4096)] = 256
     max_per_second: PositiveFloat = 5000
     hosts: list[str] = []
     max_per_second_on_hosts: PositiveFloat = 5

@@ -19,6 +19,15 @@ def decode(data: bytes, at_least: int = 0) -> Pixels:
         return np.array(open_image(data).convert("RGB"))
 
 
+def dimensions(data: bytes) -> tuple[int, int]:
+    """Width and height, from the header alone."""
+    try:
+        height, width, _, _ = simplejpeg.decode_jpeg_header(data)
+        return width, height
+    except (ValueError, KeyError):
+        return open_image(data).size
+
+
 def open_image(data: bytes) -> Image.Image:
     """Read an image's header, in the formats that cameras and phones upload."""
     return Image.open(BytesIO(data), formats=("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF"))

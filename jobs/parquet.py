@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import Column, DataFrame, Observation, SparkSession
 from pyspark.sql.pandas.types import from_arrow_type
@@ -17,7 +18,9 @@ def read(spark: SparkSession, folder: UPath, partitioned_by: str | None = None) 
     with files.open_for_seeking(files.parquet_files(folder)[0]) as file:
         schema = StructType()
         for field in pq.read_schema(file):
-            schema.add(field.name, from_arrow_type(field.type))
+            # Spark 3.5 does not know Polars' kind of list.
+            kind = pa.list_(field.type.value_type) if pa.types.is_large_list(field.type) else field.type
+            schema.add(field.name, from_arrow_type(kind))
     if partitioned_by:
         return spark.read.schema(schema.add(partitioned_by, StringType())).parquet(files.spark_url(folder))
     return spark.read.schema(schema).parquet(files.spark_url(folder), recursiveFileLookup=True)

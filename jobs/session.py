@@ -25,7 +25,7 @@ from divshift.store import Store
 SEDONA_KRYO = "org.apache.sedona.core.serde.SedonaKryoRegistrator"
 S3A = "org.apache.hadoop.fs.s3a.S3AFileSystem"
 # A job of a few seconds is over before the JVM's optimising compiler has paid for itself.
-BRIEF = {"spark.driver.defaultJavaOptions": "-XX:+UseParallelGC -XX:TieredStopAtLevel=1"}
+BRIEF = "-XX:TieredStopAtLevel=1"
 SIZED = "spark.divshift.shufflePartitions"
 # Our message, as it stands at the end of a Python worker's traceback.
 WORKER_INPUT_ERROR = re.compile(r"divshift\.errors\.InputError: (.*?)(?:\n\n|\n\tat |\Z)", re.DOTALL)
@@ -39,7 +39,7 @@ def spark_session(
     chosen = {f"spark.{key.removeprefix('spark.')}": _text(value) for key, value in flatten(config.spark).items()}
     # Spark itself opens only the store. Dumps, layers and photos are read from Python.
     on_s3 = store is not None and store.root.protocol == "s3"
-    spark = spark or SparkSession.getActiveSession() or start_session(BRIEF | chosen if brief else chosen, on_s3)
+    spark = spark or SparkSession.getActiveSession() or start_session(chosen, on_s3, brief)
     if on_s3 and not _has_class(S3A):
         packages = ",".join(jvm.S3_PACKAGES[jvm.spark_line(spark.version)])
         raise InputError(f"This Spark session has no jars for S3. Start Spark with --packages {packages}.")
@@ -55,11 +55,11 @@ def spark_session(
         raise
 
 
-def start_session(chosen: Mapping[str, str] | None = None, on_s3: bool = False) -> SparkSession:
+def start_session(chosen: Mapping[str, str] | None = None, on_s3: bool = False, brief: bool = False) -> SparkSession:
     with progress.step("Starting Spark"):
         # spark-submit starts the JVM first, and tells Python where it is.
         if "PYSPARK_GATEWAY_PORT" not in os.environ and SparkContext._gateway is None:
-            _launch_jvm(_properties("spark-local") | dict(chosen or {}))
+            _launch_jvm(_properties("spark-local") | dict(chosen or {}), brief)
         SparkContext._ensure_initialized()
         conf = SparkConf().setAll(list((chosen or {}).items()))
         if conf.get("spark.submit.deployMode", "client") == "client":
@@ -130,13 +130,14 @@ def log_file() -> Path:
     return Path(files.machine_cache().path, "spark.log")
 
 
-def _launch_jvm(conf: dict[str, str]) -> None:
+def _launch_jvm(conf: dict[str, str], brief: bool) -> None:
     java = jvm.java_home()
     os.environ |= {"JAVA_HOME": str(java), "SCARF_NO_ANALYTICS": "true"}
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     jars = [str(jar) for jar in jvm.sedona_jars()]
     logging = Path(str(package_files("divshift.conf") / "log4j2.properties")).as_uri()
     options, archive = [f"-Dlog4j2.configurationFile={logging}"], jvm.class_archive(java, jvm.sedona_jars())
+    options += [BRIEF] * brief
     if archive.exists():
         options.append(f'-XX:SharedArchiveFile="{archive}"')
     additions = [

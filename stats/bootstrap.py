@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from scipy.sparse import csc_array
 
 # Outings are resampled in this many random bundles, which makes the cost independent of their number.
 BUNDLES = 4096
@@ -48,14 +49,19 @@ class Tally:
         hits = [(pl.col("rank") <= k).sum().alias(f"top{k}") for k in top]
         bundle = (pl.col("outing") % BUNDLES).alias("bundle")
         cells = photos.group_by("group", bundle).agg(pl.len(), *hits).sort("group", "bundle")
-        self.group, self.bundle = (cells[name].to_numpy().astype(np.intp) for name in ("group", "bundle"))
-        self.cell_photos = cells["len"].to_numpy().astype(float)
-        self.cell_hits = cells.drop("group", "bundle", "len").to_numpy().astype(float)
-        self.photos = np.bincount(self.group, self.cell_photos, groups).astype(float)
-        self.hits = _sum_by(self.group, self.cell_hits, groups)
+        group, bundle = (cells[name].to_numpy().astype(np.intp) for name in ("group", "bundle"))
+        size, cell_hits = (
+            cells["len"].to_numpy().astype(float),
+            cells.drop("group", "bundle", "len").to_numpy().astype(float),
+        )
+        self.photos, self.hits = np.bincount(group, size, groups).astype(float), _sum_by(group, cell_hits, groups)
         self.accuracy = self.hits / np.maximum(self.photos, 1)[:, None]
-        # The cells that are all of their group.
-        self.alone = self.cell_photos == self.photos[self.group]
+        # The groups that lie in one bundle, and their bundles.
+        alone = size == self.photos[group]
+        self.lone_groups, self.lone_bundles = group[alone], bundle[alone]
+        misses = _misses(size, cell_hits, self.photos[group], self.hits[group]) * ~alone[:, None]
+        starts = np.searchsorted(group, np.arange(groups + 1))
+        self.misses = [csc_array((column, bundle, starts), (BUNDLES, groups)) for column in misses.T.copy()]
 
     def estimate(self, weights: Floats, other: Self | None = None) -> Estimate | None:
         """The weighted mean of the groups' accuracies. None if no group with photos has weight."""
@@ -63,35 +69,44 @@ class Tally:
         if not weights.any():
             return None
         weights = weights / weights.sum()
-        photos, hits = self._yardsticks(weights, other)
-        # A cell pulls its yardstick towards itself. Dividing by the root undoes that.
-        pull = np.minimum(self.cell_photos / photos, 1 - 1e-9)
-        misses = self.cell_hits - (self.cell_photos / photos)[:, None] * hits
-        scale = weights[self.group] / self.photos[self.group] / np.sqrt(1 - pull)
-        return Estimate(weights @ self.accuracy, _sum_by(self.bundle, misses * scale[:, None], BUNDLES))
+        per_photo, lone = weights / np.maximum(self.photos, 1), self.lone_groups
+        lone_misses = _misses(self.photos[lone], self.hits[lone], *self._yardsticks(weights, other))
+        deviations = _sum_by(self.lone_bundles, lone_misses * per_photo[lone, None], BUNDLES)
+        return Estimate(
+            weights @ self.accuracy, deviations + np.column_stack([each @ per_photo for each in self.misses])
+        )
 
     def _yardsticks(self, weights: Floats, other: Self | None) -> tuple[Floats, Floats]:
-        """The photos and hits whose accuracy each cell is measured against: as a rule, its group's.
+        """The photos and hits that each lone group is measured against, since against itself it shows no error.
 
-        A group seen on one outing would show no error at all that way. It is pooled with the same group in
-        the other test set, or failing that with the other groups like it.
+        It is pooled with the same group in the other test set, or failing that with the other groups like it.
         """
-        photos, hits = self.photos[self.group], self.hits[self.group]
-        alone = self.alone & (weights[self.group] > 0)
+        lone = self.lone_groups
+        photos, hits, unpooled = self.photos[lone], self.hits[lone], weights[lone] > 0
         if other is not None:
-            pooled = alone & (other.photos[self.group] > 0)
-            photos[pooled] += other.photos[self.group[pooled]]
-            hits[pooled] += other.hits[self.group[pooled]]
-            alone &= ~pooled
-        like = alone if alone.sum() > 1 else slice(None)
-        photos[alone], hits[alone] = self.cell_photos[like].sum(), self.cell_hits[like].sum(axis=0)
+            photos, hits, unpooled = (
+                photos + other.photos[lone],
+                hits + other.hits[lone],
+                unpooled & (other.photos[lone] == 0),
+            )
+        like = lone[unpooled] if unpooled.sum() > 1 else slice(None)
+        photos[unpooled], hits[unpooled] = self.photos[like].sum(), self.hits[like].sum(axis=0)
         return photos, hits
+
+
+def _misses(photos: Floats, hits: Floats, yardstick_photos: Floats, yardstick_hits: Floats) -> Floats:
+    """Hits beyond what the yardstick expects. A cell pulls its yardstick towards itself, and the root undoes that."""
+    pull = (photos / yardstick_photos)[:, None]
+    return (hits - pull * yardstick_hits) / np.sqrt(np.maximum(1 - pull, 1e-9))
 
 
 @cache
 def _resamples() -> NDArray[np.float32]:
     """How many times more than once each bundle is drawn in each resample."""
-    return np.random.default_rng(0).poisson(1, (BUNDLES, RESAMPLES)).astype(np.float32) - 1
+    random = np.random.default_rng(0)
+    # Picking from a table of draws is several times quicker than drawing each.
+    table = random.poisson(1, 1 << 16).astype(np.float32)
+    return (table - table.mean()).take(random.integers(0, len(table), (BUNDLES, RESAMPLES), np.uint16))
 
 
 def _sum_by(index: NDArray[np.intp], values: Floats, length: int) -> Floats:

@@ -14,6 +14,8 @@ from divshift.stats.bootstrap import Estimate, Floats, Tally, intervals
 METRICS = ("obs", "spec", "wgt", "luc", "eco", "frequent", "common", "rare")
 COMPARISONS = ("matched", "paper")
 LAYER_GROUPS = {"luc": "land_use", "eco": "ecoregion"}
+# Few enough to stay in the processor's cache.
+ROWS_AT_ONCE = 4096
 
 Row = dict[str, Any]
 
@@ -33,15 +35,22 @@ class Grouping:
 
 def rank_of_truth(photos: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFrame:
     """Add `rank`: 1 if the label is the first of a photo's `classes`, and null if it is none of them."""
-    joined = photos.join(predictions.select("photo_id", "classes"), on="photo_id", how="left")
-    lengths = joined["classes"].list.len().fill_null(0).to_numpy().astype(np.intp)
-    listed = joined["classes"].filter(lengths > 0).explode().to_numpy() if lengths.any() else np.empty(0)
-    # Backwards, so that a class listed twice keeps its first place.
-    found = np.flatnonzero(listed == np.repeat(joined["label"].to_numpy(), lengths))[::-1]
-    ends, ranks = np.cumsum(lengths), np.zeros(len(joined), np.int32)
-    rows = np.searchsorted(ends, found, side="right")
-    ranks[rows] = found - (ends - lengths)[rows] + 1
-    return joined.drop("classes").with_columns(rank=pl.Series(ranks).replace(0, None))
+    # The labels go to the lists, which are thirty times as large.
+    labels = predictions.select("photo_id").join(
+        photos.select("photo_id", "label"), on="photo_id", how="left", maintain_order="left"
+    )
+    lengths = predictions["classes"].list.len().fill_null(0).to_numpy().astype(np.intp)
+    listed = predictions["classes"].filter(lengths > 0).explode().to_numpy() if lengths.any() else np.empty(0)
+    truth, ends, ranks = labels["label"].fill_null(-2).to_numpy(), np.cumsum(lengths), np.zeros(len(labels), np.int32)
+    for block in range(0, len(labels), ROWS_AT_ONCE):
+        rows = slice(block, block + ROWS_AT_ONCE)
+        start, stop = ends[block] - lengths[block], ends[rows][-1]
+        # Backwards, so that a class listed twice keeps its first place.
+        found = start + np.flatnonzero(listed[start:stop] == np.repeat(truth[rows], lengths[rows]))[::-1]
+        owners = np.searchsorted(ends, found, side="right")
+        ranks[owners] = found - ends[owners] + lengths[owners] + 1
+    ranked = labels.select("photo_id", rank=pl.Series(ranks).replace(0, None))
+    return photos.join(ranked, on="photo_id", how="left", maintain_order="left")
 
 
 class Scores:
@@ -139,7 +148,7 @@ class Scores:
         species, shifts = self.groupings["label"], []
         for side in (species.home, species.away):
             repeated = species.shared.copy()
-            repeated[side.group[side.alone]] = 0
+            repeated[side.lone_groups] = 0
             if not repeated.any():
                 return {}
             shifts.append((_shares(side.photos * repeated) - _shares(side.photos * species.shared)) @ side.accuracy)

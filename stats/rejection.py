@@ -16,7 +16,7 @@ from divshift.config import Study
 from divshift.stats.bootstrap import Floats
 from divshift.stats.mix_correction import fit_temperature, log_scores, matrix, ranked_again
 
-PENALTY = 1.0
+PENALTY = 0.1
 
 
 @dataclass(frozen=True)
@@ -24,41 +24,36 @@ class Rejection:
     """Predictions have `classes`, their `scores`, and the photo's `likeness` to each one's training photos."""
 
     temperature: float
-    weights: Floats
+    slope: float
+    intercept: float
     threshold: float
 
     @classmethod
     def fit(cls, validation: pl.DataFrame, predictions: pl.DataFrame, study: Study) -> Self:
-        temperature = fit_temperature(validation, predictions)
         rows = predictions.join(validation.select("photo_id", "label"), on="photo_id")
-        own = matrix(rows["classes"]) == rows["label"].to_numpy()[:, None]
-        known, unknown = (_signals(rows, temperature, hidden) for hidden in (np.zeros_like(own), own))
-        spread = np.append(np.vstack([known, unknown]).std(axis=0)[:-1], 0)
+        own, likeness = matrix(rows["classes"]) == rows["label"].to_numpy()[:, None], matrix(rows["likeness"])
+        known, unknown = likeness.max(axis=1), np.where(own, -np.inf, likeness).max(axis=1)
+        unit, share = np.append(known, unknown).std() + 1e-9, study.unknown_share
 
-        def loss(weights: Floats) -> float:
-            share = study.unknown_share
-            fit = (1 - share) * log_expit(known @ weights).sum() + share * log_expit(-unknown @ weights).sum()
-            return PENALTY * ((weights * spread) ** 2).sum() / 2 - fit
+        def loss(line: Floats) -> float:
+            accepted, rejected = (
+                log_expit(sign * np.polyval(line, side / unit)) for sign, side in ((1, known), (-1, unknown))
+            )
+            return PENALTY * line[0] ** 2 - (1 - share) * accepted.sum() - share * rejected.sum()
 
-        weights = minimize(loss, np.zeros(known.shape[1])).x
-        return cls(temperature, weights, float(np.quantile(expit(known @ weights), 1 - study.keep_known)))
+        slope, intercept = minimize(loss, [1, 0], bounds=[(0.01, None), (None, None)]).x
+        threshold = expit(slope * np.quantile(known, 1 - study.keep_known) / unit + intercept)
+        return cls(fit_temperature(validation, predictions), slope / unit, intercept, float(threshold))
 
     def calibrate(self, predictions: pl.DataFrame) -> pl.DataFrame:
         """Add `known`, the chance that the species is a known one. The scores then add up to it."""
-        hidden = np.zeros(matrix(predictions["classes"]).shape, bool)
-        known = expit(_signals(predictions, self.temperature, hidden) @ self.weights)
+        known = expit(self.slope * matrix(predictions["likeness"]).max(axis=1).astype(float) + self.intercept)
         scores = softmax(log_scores(predictions) / self.temperature, axis=1) * known[:, None]
         return ranked_again(predictions.drop("likeness"), scores).with_columns(known=known)
 
     @property
     def accepts(self) -> pl.Expr:
         return pl.col("known") >= self.threshold
-
-
-def _signals(predictions: pl.DataFrame, temperature: float, hidden: np.ndarray) -> Floats:
-    likeness = np.where(hidden, -1, matrix(predictions["likeness"]))
-    scores = softmax(np.where(hidden, -1e9, log_scores(predictions) / temperature), axis=1)
-    return np.column_stack([likeness.max(axis=1), (likeness * scores).sum(axis=1), np.ones(len(scores))])
 
 
 def pooled(predictions: pl.DataFrame, observations: pl.DataFrame) -> pl.DataFrame:

@@ -17,6 +17,7 @@ from divshift.delimited import read_chunks
 from divshift.synthetic.world import CLADE, LAND_WIDTH, NORTH, SOUTH, Floats, World, coast
 
 CHUNK = 500_000
+DAY = np.timedelta64(1, "D")
 FIRST_SPECIES = 1_000_000
 SPECIES_PER_GENUS, GENERA_PER_FAMILY = 2, 2
 PLANTS, ANIMALS = "48460/47126", "48460/1"
@@ -164,15 +165,15 @@ def _places(world: World, random: np.random.Generator, count: int) -> tuple[Floa
 
 def _days(world: World, random: np.random.Generator, count: int) -> NDArray[np.datetime64]:
     def between(first: date, last: date) -> NDArray[np.datetime64]:
-        return np.datetime64(first) + random.integers(0, (last - first).days + 1, count)
+        return np.datetime64(first) + DAY * random.integers(0, (last - first).days + 1, count)
 
     days = between(date(2019, 1, 1), date(2023, 12, 31))
-    to_weekend = ~np.is_busday(days + 2) & (random.random(count) < 0.4)
-    days = np.where(to_weekend, days + 2, days)
+    to_weekend = ~np.is_busday(days + 2 * DAY) & (random.random(count) < 0.4)
+    days = np.where(to_weekend, days + 2 * DAY, days)
     challenges = np.array(["2019-04-26", "2020-04-24", "2021-04-30", "2022-04-29", "2023-04-28"], "datetime64[D]")
     days = np.where(
         random.random(count) < world.challenge_share,
-        random.choice(challenges, count) + random.integers(0, 4, count),
+        random.choice(challenges, count) + DAY * random.integers(0, 4, count),
         days,
     )
     outside = np.where(

@@ -64,7 +64,8 @@ class OnCpu:
 
     def __call__(self, photos: list[Photo]) -> Batch:
         size = self.preparation.size
-        inputs = torch.empty(len(photos), size, size * 3)
+        # NumPy asks for huge pages. Faulting in small ones would cost as much as decoding.
+        inputs = torch.from_numpy(np.empty((len(photos), size, size * 3), np.float32))
         for row, (_, data) in zip(inputs, photos, strict=True):
             # PyTorch's fast uint8 resize needs dense channels-last pixels.
             crop = torch.from_numpy(np.ascontiguousarray(self.preparation.crop(data)))

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import chain
 
 import polars as pl
+import safetensors.torch
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from divshift import files, progress
 from divshift.errors import InputError
@@ -15,6 +16,7 @@ from divshift.stats.rejection import Rejection
 from divshift.stats.study import Task
 from divshift.training.batches import Batch
 from divshift.training.learners import FineTuner, Probe
+from divshift.training.likeness import Likeness
 from divshift.training.run import Run
 from divshift.training.stream import Photo
 from divshift.training.trainer import Trainer
@@ -36,7 +38,7 @@ class Recogniser:
 
     @cached_property
     def held_out(self) -> pl.DataFrame:
-        """The evidence for the validation photos. It is kept with the run, as the centres are."""
+        """The evidence for the validation photos. It is kept with the run, as the likeness is."""
         path = self.run.folder / "validation.parquet"
         if not path.exists():
             files.write_parquet(path, self.evidence_in_store(self.run.validation))
@@ -53,14 +55,13 @@ class Recogniser:
         return self._evidence(self.learner.batches_of(photos, self.learner.batch_size))
 
     def _evidence(self, batches: Iterable[Batch]) -> pl.DataFrame:
-        """Each photo's top `classes`, their softmax `scores`, and its `likeness` to each: a cosine."""
-        middle, frames = self._centres.mean(dim=0), []
-        directions, labels = normalize(self._centres - middle), self.run.classes.to_numpy()
+        """Each photo's top `classes`, their softmax `scores`, and its `likeness` to each."""
+        likenesses, labels, frames = self._likeness, self.run.classes.to_numpy(), []
         with progress.step("Looking at photos", minor=True):
             for batch in batches:
                 features, logits = self._look(batch)
                 best = logits.softmax(dim=1).topk(min(self.run.listed, len(labels)))
-                likeness = (normalize(features - middle) @ directions.T).gather(1, best.indices)
+                likeness = likenesses.of(features).gather(1, best.indices)
                 columns = {
                     "classes": labels[best.indices.numpy()],
                     "scores": best.values.numpy(),
@@ -70,21 +71,20 @@ class Recogniser:
         return pl.concat(frames).with_columns(pl.exclude("photo_id").arr.to_list())
 
     @cached_property
-    def _centres(self) -> Tensor:
-        """Each class's mean features."""
-        path = self.run.folder / "centres.parquet"
+    def _likeness(self) -> Likeness:
+        path = self.run.folder / "likeness.safetensors"
         if not path.exists():
             shuffled = self.run.train.sample(fraction=1, shuffle=True, seed=0)
             examples = shuffled.group_by("target").head(EXAMPLES_A_CLASS).sort("photo_id")
-            targets, sums = dict(examples.select("photo_id", "target").iter_rows()), None
-            for batch in self._stored(examples):
-                features = self._look(batch)[0]
-                sums = features.new_zeros(len(self.run.classes), features.shape[1]) if sums is None else sums
-                sums.index_add_(0, torch.tensor([targets[photo_id] for photo_id in batch.photo_ids]), features)
-            assert sums is not None
-            means = sums / torch.tensor(examples["target"].to_list()).bincount()[:, None]
-            files.write_parquet(path, pl.DataFrame({"centre": means.numpy()}))
-        return files.read_parquet(path)["centre"].to_torch()
+            targets = dict(examples.select("photo_id", "target").iter_rows())
+            batches = (
+                (self._look(batch)[0], torch.tensor([targets[photo_id] for photo_id in batch.photo_ids]))
+                for batch in self._stored(examples)
+            )
+            first = next(batches)
+            fitted = Likeness.fit(chain([first], batches), len(self.run.classes), first[0].shape[1])
+            files.write_bytes(path, safetensors.torch.save(vars(fitted)))
+        return Likeness(**safetensors.torch.load(path.read_bytes()))
 
     def _stored(self, photos: pl.DataFrame) -> Iterable[Batch]:
         return self.learner.batches(self.learner.prepare(photos, reused=False), self.learner.batch_size, None)

@@ -14,6 +14,7 @@ from typing import Any
 
 import aiohttp
 import polars as pl
+import uvloop
 from upath import UPath
 
 import divshift
@@ -46,12 +47,12 @@ def fetch_photos(wanted: Iterator[tuple[int, str]], source: str, limits: Photos,
 
     `limits` are this task's own.
     """
-    return asyncio.run(_fetch_all(wanted, source, limits, _Writer(folder, source, limits.size)))
+    return uvloop.run(_fetch_all(wanted, source, limits, _Writer(folder, source, limits.size)))
 
 
 def check_image(data: bytes, limits: Photos) -> Outcome:
     try:
-        width, height = images.open_image(data).size
+        width, height = images.dimensions(data)
         if width * height > limits.max_megapixels * 1e6:
             return Outcome(Status.TOO_LARGE, f"{width} x {height} pixels")
         images.decode(data, at_least=1)
@@ -172,6 +173,7 @@ async def _http(prefix: str, limits: Photos, pace: Pace) -> AsyncIterator[Getter
         timeout=aiohttp.ClientTimeout(total=limits.timeout_s),
         headers={"User-Agent": f"DivShift/{divshift.__version__}", "Accept-Encoding": "identity"},
         auto_decompress=False,
+        cookie_jar=aiohttp.DummyCookieJar(),
     ) as session:
         yield get
 

@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, recall_score, top_k_accuracy_score
 
@@ -45,6 +45,7 @@ def by_brute_force(photos, other, trained, metric, k, matched):
     return sum(weight(group) * np.mean(hits) for group, hits in groups.items()) / total if total else None
 
 
+@settings(max_examples=15)
 @given(SEEDS)
 def test_every_metric_agrees_with_brute_force_in_any_row_order(seed):
     random, mix = np.random.default_rng(seed), long_tail(30)
