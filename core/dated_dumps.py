@@ -25,5 +25,10 @@ def with_any_date(config: Config) -> Config:
     return _with_dump(config, str(dump.with_name(re.sub(DATE, "*", dump.name))))
 
 
+def is_older(dump: str, than: str) -> bool:
+    first, second = (re.findall(DATE, files.locate(each).name) for each in (dump, than))
+    return bool(first) and first < second
+
+
 def _with_dump(config: Config, dump: str) -> Config:
     return config.model_copy(update={"source": config.source.model_copy(update={"dump": dump})})

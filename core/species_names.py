@@ -4,8 +4,9 @@ import polars as pl
 from upath import UPath
 
 from divshift import values
-from divshift.delimited import Column, column_names, open_stream, read_whole
+from divshift.delimited import Column, column_names, read_whole
 from divshift.errors import InputError
+from divshift.streams import open_stream
 
 NO_SUCH_SPECIES = -1
 NAME_COLUMNS = ("species_id", "classid", "class_id", "scientific_name", "scientificname", "species", "name")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from divshift import files
 from divshift.benchmark import Benchmark
-from divshift.dated_dumps import with_any_date, with_dump_chosen
+from divshift.dated_dumps import is_older, with_any_date, with_dump_chosen
 from divshift.errors import InputError, some
 from divshift.photo_standing import UNTRIED, Standing
 from divshift.photo_status import Status
@@ -42,7 +42,7 @@ def _inputs(release: Release) -> Iterator[Line]:
     except (InputError, OSError):
         yield "inputs", "unknown", "some cannot be reached from here"
         return
-    if newest != release.dump:
+    if is_older(release.dump, than=newest):
         yield "inputs", "stale", f"{newest} is newer. Run `divshift refresh`"
     elif changed := [path for path, stamp in now.items() if stamp != release.manifest["inputs"][path]]:
         yield "inputs", "stale", f"{some(changed, 3)} changed. Run `divshift build`"

@@ -79,8 +79,19 @@ def sedona_jars(spark_version: str | None = None) -> list[Path]:
         jars = [Path(jar).resolve() for jar in chosen.split(",")]
         if missing := [jar for jar in jars if not jar.is_file()]:
             raise InputError(f"{missing[0]}: there is no such jar. Correct DIVSHIFT_SEDONA_JARS.")
+        check_sedona_matches(chosen, spark_version)
         return jars
     return fetch_jars(sedona_packages(spark_version))
+
+
+def check_sedona_matches(jar: str, spark_version: str | None) -> None:
+    """A jar for another Spark fails in ways that say nothing of the cause, so its name is read first."""
+    line = spark_line(spark_version)
+    found = re.search(r"sedona-spark(?:-shaded)?-(\d\.\d)_[^/!,]*", jar)
+    if found and found[1] != line:
+        raise InputError(
+            f"{found[0]} is for Spark {found[1]}, and this is {line}. Use {sedona_packages(spark_version)[0]}."
+        )
 
 
 def s3_jars(spark_version: str | None = None) -> list[Path]:

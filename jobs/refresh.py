@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 
 from divshift import files
 from divshift.config import Config
-from divshift.dated_dumps import with_any_date
+from divshift.dated_dumps import is_older, with_any_date
 from divshift.errors import InputError
 from divshift.jobs.build import build_release
 from divshift.jobs.inputs import check_inputs
@@ -34,7 +34,13 @@ def refresh(config: Config, store: Store, spark: SparkSession | None = None) -> 
     seen, size = store.pointer(), config.photos.size
     with _failure_noted(store):
         current = store.release(seen.release) if seen.release else None
-        release = build_release(check_inputs(with_any_date(config)), store, spark, successor_of=current)
+        inputs = check_inputs(with_any_date(config))
+        if current and is_older(inputs.config.source.dump, than=current.dump):
+            raise InputError(
+                f"{inputs.config.source.dump}: the newest dump is older than that of {current.name}. "
+                "Put the newer one back, or go back with `divshift build`."
+            )
+        release = build_release(inputs, store, spark, successor_of=current)
         if not (standing := Standing.of(release, size)).complete:
             photos(release, config, spark=spark)
             standing = Standing.of(release, size)

@@ -9,7 +9,7 @@ from divshift import files
 from divshift.config_file import load_config
 from divshift.jobs import jvm
 from divshift.jobs.build import build
-from divshift.jobs.session import start_session
+from divshift.jobs.launch import start_session
 from divshift.store import Store
 from divshift.synthetic import World, generate
 

@@ -47,8 +47,7 @@ class Tally:
     def __init__(self, photos: pl.DataFrame, groups: int, top: list[int]) -> None:
         """`photos` has `group` (a number below `groups`), `outing`, and the truth's `rank` or null."""
         hits = [(pl.col("rank") <= k).sum().alias(f"top{k}") for k in top]
-        bundle = (pl.col("outing") % BUNDLES).alias("bundle")
-        cells = photos.group_by("group", bundle).agg(pl.len(), *hits).sort("group", "bundle")
+        cells = photos.group_by("group", bundle=pl.col("outing") % BUNDLES).agg(pl.len(), *hits).sort("group", "bundle")
         group, bundle = (cells[name].to_numpy().astype(np.intp) for name in ("group", "bundle"))
         size, cell_hits = (
             cells["len"].to_numpy().astype(float),

@@ -43,7 +43,7 @@ def shared():
 
 @pytest.fixture(scope="session")
 def spark():
-    from divshift.jobs.session import start_session
+    from divshift.jobs.launch import start_session
 
     return start_session()
 

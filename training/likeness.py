@@ -1,4 +1,4 @@
-"""How like each class a photo's features are, by relative Mahalanobis distance (Ren et al. 2021).
+"""How like each class a photo's features are, by relative Mahalanobis distance.
 
 That is the distance from all training photos, less the distance from the class's own.
 """

@@ -19,7 +19,8 @@ class Machine:
             raise InputError("training.device is cuda, but PyTorch finds no GPU. Check the driver, or use auto.")
         self.on_gpu = training.device != "cpu" and torch.cuda.is_available()
         self.device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if self.on_gpu else "cpu")
-        self.compile = training.compile and self.on_gpu
+        # Heads and models of covariates train in less time than compiling takes.
+        self.compile = training.compile and self.on_gpu and training.sees_images and not training.frozen
         self.rank, self.ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
         if self.on_gpu:
             torch.cuda.set_device(self.device)

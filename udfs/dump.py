@@ -11,9 +11,10 @@ from upath import UPath
 
 from divshift import values
 from divshift.config import DateOrder
-from divshift.delimited import Column, TableReader, open_stream, read_chunks
+from divshift.delimited import Column, TableReader
 from divshift.errors import InputError, Problems
 from divshift.lines import Block
+from divshift.streams import open_stream, read_chunks
 
 TABLES = {
     "observations": {

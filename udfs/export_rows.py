@@ -26,6 +26,8 @@ def records(rows: pl.DataFrame, layout: Layout, source: Source) -> pl.DataFrame:
     absent = {name: column.kind.usual(pl.lit(None, pl.String)) for name, column in layout.columns.items()}
     rows = rows.with_columns(value.alias(name) for name, value in absent.items() if name not in rows.columns)
     rows = rows.select(layout.fields.get(name, pl.lit(None)).cast(kind).alias(name) for name, kind in FIELDS.items())
+    names = pl.col("name", "species", "genus", "family", "lineage", "observer")
+    rows = rows.with_columns(names.str.normalize("NFKC").str.replace_all(r"\s+", " "))
     return rows.with_columns(
         pl.col("quality_grade").fill_null(pl.lit(source.grade, values.GRADES)),
         pl.col("taxon_id").fill_null(values.stable_ids(rows["name"])),

@@ -1,4 +1,4 @@
-"""Fetches photos over HTTP or from a folder, and writes what came of each one."""
+"""Fetches photos over HTTP or from a folder."""
 
 import asyncio
 import re
@@ -7,36 +7,22 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Any
 
 import aiohttp
-import polars as pl
 import uvloop
 from upath import UPath
 
 import divshift
-from divshift import files, images
+from divshift import files
 from divshift.config import Photos
 from divshift.errors import first_line
 from divshift.photo_status import Status
-from divshift.schemas import FETCHED
+from divshift.udfs.outcomes import Outcome, OutcomeWriter, check_image
 from divshift.udfs.pace import LONGEST_PAUSE_S, WINDOW, Pace
 
-FILE_BYTES = 64 << 20
-# A kill loses at most this much work.
-SECONDS_PER_FILE = 60
 FIRST_PAUSE_S = 0.5
 SAFE_PATH = re.compile(r"(\w[\w .()-]*/)*[\w-]+\.\w+")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    status: Status
-    detail: str | None = None
-    image: bytes | None = None
 
 
 Getter = Callable[[str], Awaitable[Outcome]]
@@ -47,60 +33,12 @@ def fetch_photos(wanted: Iterator[tuple[int, str]], source: str, limits: Photos,
 
     `limits` are this task's own.
     """
-    return uvloop.run(_fetch_all(wanted, source, limits, _Writer(folder, source, limits.size)))
+    return uvloop.run(_fetch_all(wanted, source, limits, OutcomeWriter(folder, source, limits.size)))
 
 
-def check_image(data: bytes, limits: Photos) -> Outcome:
-    try:
-        width, height = images.dimensions(data)
-        if width * height > limits.max_megapixels * 1e6:
-            return Outcome(Status.TOO_LARGE, f"{width} x {height} pixels")
-        images.decode(data, at_least=1)
-    except images.Image.DecompressionBombError as error:
-        return Outcome(Status.TOO_LARGE, first_line(error))
-    except (OSError, ValueError, SyntaxError) as error:
-        return Outcome(Status.NOT_IMAGE, re.sub(r" <.*>", "", first_line(error)))
-    return Outcome(Status.OK, image=data)
-
-
-class _Writer:
-    """Gathers outcomes into files. A photo and its status are one row, so neither is ever without the other."""
-
-    def __init__(self, folder: UPath, source: str, size: str) -> None:
-        self.folder, self.constants = folder, {"source": source, "size": size}
-        self.counts = Counter[str]()
-        self._begin()
-
-    def _begin(self) -> None:
-        self.rows: list[dict[str, Any]] = []
-        self.bytes, self.began = 0, time.monotonic()
-
-    def add(self, photo_id: int, outcome: Outcome) -> None:
-        length = outcome.image and len(outcome.image)
-        self.rows.append(
-            {"photo_id": photo_id, "status": outcome.status.value, "detail": outcome.detail, "bytes": length}
-            | {"tried_at": datetime.now(UTC), "image": outcome.image}
-        )
-        self.bytes += length or 0
-        if self.bytes > FILE_BYTES or time.monotonic() - self.began > SECONDS_PER_FILE:
-            self.flush()
-
-    def doubt_last(self, count: int) -> None:
-        """A source that refuses everything says nothing final about any one photo."""
-        for row in self.rows[-count:]:
-            row["status"] = row["status"] if row["image"] else Status.UNAVAILABLE.value
-
-    def flush(self) -> None:
-        if self.rows:
-            self.counts.update(row["status"] for row in self.rows)
-            name = f"{files.unique_name()}-{len(self.rows)}.parquet"
-            constants = {key: pl.lit(value) for key, value in (self.constants | {"file": name}).items()}
-            rows = pl.DataFrame(self.rows, FETCHED).with_columns(**constants)
-            files.write_parquet(self.folder / name, rows, compression="uncompressed", statistics=False)
-        self._begin()
-
-
-async def _fetch_all(wanted: Iterator[tuple[int, str]], source: str, limits: Photos, writer: _Writer) -> Counter[str]:
+async def _fetch_all(
+    wanted: Iterator[tuple[int, str]], source: str, limits: Photos, writer: OutcomeWriter
+) -> Counter[str]:
     async def worker(from_source: Getter, from_host: Getter) -> None:
         for photo_id, path in wanted:
             if is_address := "://" in path:

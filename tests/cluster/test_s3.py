@@ -10,8 +10,8 @@ import pytest
 
 import divshift
 from divshift import InputError, files
-from divshift.delimited import open_stream, read_chunks
 from divshift.pointer import Pointer
+from divshift.streams import open_stream, read_chunks
 from tests.inputs import SMALL_RECIPE, assert_same_tables
 from tests.months import publish
 from tests.servers import flaky_proxy, wait_for

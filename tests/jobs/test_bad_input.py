@@ -72,3 +72,20 @@ def test_check_reports_every_problem_at_once(cli, spark, tmp_path, monkeypatch):
     monkeypatch.setenv("DIVSHIFT_SEDONA_JARS", "lost.jar")
     problems = cli("check", config, code=2).err
     assert all(part in problems for part in ("no such jar", "no taxa.csv", "covers none of the kept regions"))
+
+
+def test_a_callers_session_without_sedona_is_told_what_to_add(tmp_path):
+    script = """if True:
+        import sys, divshift.config_file, divshift.jobs.build, divshift.store, pyspark.sql
+        spark = pyspark.sql.SparkSession.builder.master("local[1]").config("spark.ui.enabled", False).getOrCreate()
+        divshift.jobs.build.build(divshift.config_file.load_config(sys.argv[1]), divshift.store.Store("store"), spark)
+    """
+    config = write_inputs(tmp_path, [observation(1)])
+    finished = subprocess.run([sys.executable, "-c", script, config], cwd=tmp_path, capture_output=True, text=True)
+    assert "Sedona's jar is not on this Spark session's class path. Start Spark with --packages" in finished.stderr
+
+
+def test_a_jar_for_another_spark_is_named(cli, tmp_path, monkeypatch):
+    (jar := tmp_path / "sedona-spark-shaded-3.4_2.12-1.8.0.jar").touch()
+    monkeypatch.setenv("DIVSHIFT_SEDONA_JARS", str(jar))
+    assert "is for Spark 3.4, and this is" in cli("check", write_inputs(tmp_path, [observation(1)]), code=2).err

@@ -118,6 +118,11 @@ def test_a_dump_that_shrank_is_refused(year, copy, cli, tmp_path):
     assert "It may be incomplete" in cli("status", "--store", copy).out
 
 
+def test_it_never_goes_back_a_month(year, copy, cli, tmp_path):
+    older = publish(year.folder / "two", tmp_path / "dumps", 20260927)
+    assert "the newest dump is older" in cli(*year.refresh, older, "--store", copy, code=2).err
+
+
 def test_a_dump_that_changes_while_it_is_read_is_refused(year, copy, cli, tmp_path, monkeypatch):
     from divshift.jobs import scan
 
