@@ -25,7 +25,7 @@ from divshift.udfs.layers import cut_polygons, describe_layers
 from divshift.udfs.writing import write_observations
 
 
-def main(millions: float = 4.4, sample: int = 20_000) -> None:
+def main(millions: float = 4.5, sample: int = 20_000) -> None:
     path, folder = inputs.dump(millions, dense=True), inputs.scratch("join")
     config, spark = load_config(path), with_sedona.session()
     layers, job = describe_layers(config, set()), Job(config, path.parent, folder)

@@ -3,7 +3,7 @@
 Hiding a photo's own class from the model shows what a photo of an unknown species looks like to it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -17,16 +17,23 @@ from divshift.stats.bootstrap import Floats
 from divshift.stats.mix_correction import fit_temperature, log_scores, matrix, ranked_again
 
 PENALTY = 0.1
+# In standard deviations of distance: how quickly a far photo's chance falls.
+FADE = 0.25
 
 
 @dataclass(frozen=True)
 class Rejection:
-    """Predictions have `classes`, their `scores`, and the photo's `likeness` to each one's training photos."""
+    """Predictions have `classes`, their `scores`, and the photo's `likeness` to each one's training photos.
+
+    Likeness tells a species from similar ones. `distance` catches what is like none of them, such as a car.
+    """
 
     temperature: float
     slope: float
     intercept: float
-    threshold: float
+    far: float
+    spread: float
+    threshold: float = 0
 
     @classmethod
     def fit(cls, validation: pl.DataFrame, predictions: pl.DataFrame, study: Study) -> Self:
@@ -42,14 +49,17 @@ class Rejection:
             return PENALTY * line[0] ** 2 - (1 - share) * accepted.sum() - share * rejected.sum()
 
         slope, intercept = minimize(loss, [1, 0], bounds=[(0.01, None), (None, None)]).x
-        threshold = expit(slope * np.quantile(known, 1 - study.keep_known) / unit + intercept)
-        return cls(fit_temperature(validation, predictions), slope / unit, intercept, float(threshold))
+        distance, rejected = rows["distance"].to_numpy(), 1 - study.keep_known
+        far, spread = float(np.quantile(distance, 1 - rejected / 2)), float(distance.std()) * FADE + 1e-9
+        rule = cls(fit_temperature(validation, predictions), slope / unit, intercept, far, spread)
+        return replace(rule, threshold=float(np.quantile(rule.calibrate(rows)["known"], rejected)))
 
     def calibrate(self, predictions: pl.DataFrame) -> pl.DataFrame:
         """Add `known`, the chance that the species is a known one. The scores then add up to it."""
         known = expit(self.slope * matrix(predictions["likeness"]).max(axis=1).astype(float) + self.intercept)
+        known *= expit((self.far - predictions["distance"].to_numpy()) / self.spread)
         scores = softmax(log_scores(predictions) / self.temperature, axis=1) * known[:, None]
-        return ranked_again(predictions.drop("likeness"), scores).with_columns(known=known)
+        return ranked_again(predictions.drop("likeness", "distance"), scores).with_columns(known=known)
 
     @property
     def accepts(self) -> pl.Expr:

@@ -48,11 +48,12 @@ class Probe:
         self.training, self.embeddings, self.machine = training, embeddings, machine
         self.batch_size = int(np.clip(len(run.train) // HEAD_STEPS, *HEAD_BATCH_RANGE))
         width = embeddings.width(run.train)
-        self.classifier = head = nn.Linear(width, len(run.classes))
+        head = nn.Linear(width, len(run.classes))
         for parameter in head.parameters():
             nn.init.zeros_(parameter)
         # Standardised features suit one learning rate, whatever model they come from.
         self.model: nn.Module = machine.place(nn.Sequential(nn.BatchNorm1d(width, affine=False), head))
+        self.classifier = self.model
 
     def optimiser(self, done: float) -> torch.optim.Optimizer:
         return torch.optim.AdamW(self.model.parameters(), self.training.head_learning_rate, fused=True)

@@ -39,7 +39,8 @@ class Likeness:
         within, overall = (torch.linalg.cholesky(torch.linalg.inv(spread + floor)) for spread in spreads)
         return cls(*(part.float().contiguous() for part in (within, means @ within, overall, mean @ overall)))
 
-    def of(self, features: Tensor) -> Tensor:
+    def of(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The likeness to each class, and the plain distance from the nearest."""
         directions = normalize(features)
-        from_all = torch.cdist(directions @ self.overall, self.middle)
-        return from_all**2 - torch.cdist(directions @ self.within, self.centres) ** 2
+        from_each = torch.cdist(directions @ self.within, self.centres)
+        return torch.cdist(directions @ self.overall, self.middle) ** 2 - from_each**2, from_each.amin(dim=1)

@@ -68,7 +68,7 @@ def run_trial(study: Study, trainer: Trainer, trial: Trial) -> Outcome:
         )
         truth = pl.concat([truth, strangers.join(evidence, on="photo_id", how="semi")], how="diagonal")
 
-    plain = evidence.drop("likeness").with_columns(known=pl.col("scores").list.first())
+    plain = evidence.drop("likeness", "distance").with_columns(known=pl.col("scores").list.first())
     calibrated = recogniser.rejection.calibrate(evidence)
     if trial.pool:
         plain, calibrated = pooled(plain, truth), pooled(calibrated, truth)

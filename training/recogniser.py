@@ -55,20 +55,21 @@ class Recogniser:
         return self._evidence(self.learner.batches_of(photos, self.learner.batch_size))
 
     def _evidence(self, batches: Iterable[Batch]) -> pl.DataFrame:
-        """Each photo's top `classes`, their softmax `scores`, and its `likeness` to each."""
+        """Each photo's top `classes`, their softmax `scores`, its `likeness` to each, and its `distance`."""
         likenesses, labels, frames = self._likeness, self.run.classes.to_numpy(), []
         with progress.step("Looking at photos", minor=True):
             for batch in batches:
                 features, logits = self._look(batch)
                 best = logits.softmax(dim=1).topk(min(self.run.listed, len(labels)))
-                likeness = likenesses.of(features).gather(1, best.indices)
+                likeness, distance = likenesses.of(features)
                 columns = {
                     "classes": labels[best.indices.numpy()],
                     "scores": best.values.numpy(),
-                    "likeness": likeness.numpy(),
+                    "likeness": likeness.gather(1, best.indices).numpy(),
+                    "distance": distance.numpy(),
                 }
                 frames.append(pl.DataFrame({"photo_id": batch.photo_ids, **columns}))
-        return pl.concat(frames).with_columns(pl.exclude("photo_id").arr.to_list())
+        return pl.concat(frames).with_columns(pl.exclude("photo_id", "distance").arr.to_list())
 
     @cached_property
     def _likeness(self) -> Likeness:
