@@ -51,7 +51,7 @@ def setup() -> None:
     from divshift.config import Training
     from divshift.config_file import read_preset
 
-    if find_spec("pyspark"):
+    if find_spec("rasterio"):  # Not pyspark, which Petastorm brings to the training side too.
         from divshift.jobs.jvm import sedona_jars
         from divshift.jobs.warm_up import archive_classes
 
