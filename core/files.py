@@ -68,6 +68,11 @@ def fingerprints(paths: Iterable[UPath]) -> dict[str, str]:
     return stamps
 
 
+def changed(stamps: dict[str, str]) -> list[str]:
+    """The files whose fingerprints are no longer these."""
+    return [path for path, stamp in stamps.items() if stamp not in fingerprints([locate(path)]).values()]
+
+
 def write_bytes(path: UPath, data: bytes | memoryview) -> None:
     """Write a file so that readers see all of it or none."""
     if not is_local(path):
@@ -138,7 +143,7 @@ def count_rows(folder: UPath) -> int:
 
 
 def remove(path: UPath) -> None:
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, NotADirectoryError):
         path.fs.rm(path.path, recursive=True)
 
 

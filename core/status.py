@@ -38,13 +38,13 @@ def _inputs(release: Release) -> Iterator[Line]:
         return
     try:
         newest = with_dump_chosen(with_any_date(release.config())).source.dump
-        now = files.fingerprints(map(files.locate, release.manifest["inputs"]))
+        changed = files.changed(release.manifest["inputs"])
     except (InputError, OSError):
         yield "inputs", "unknown", "some cannot be reached from here"
         return
     if is_older(release.dump, than=newest):
         yield "inputs", "stale", f"{newest} is newer. Run `divshift refresh`"
-    elif changed := [path for path, stamp in now.items() if stamp != release.manifest["inputs"][path]]:
+    elif changed:
         yield "inputs", "stale", f"{some(changed, 3)} changed. Run `divshift build`"
     else:
         yield "inputs", "done", "unchanged since the build"

@@ -62,9 +62,8 @@ class Inputs:
         return {"key": self.key, "observations_key": self.observations_key, "inputs": self.fingerprints}
 
     def check_unchanged(self) -> None:
-        for path, fingerprint in files.fingerprints(map(files.locate, self.fingerprints)).items():
-            if fingerprint != self.fingerprints[path]:
-                raise InputError(f"{path}: the file changed while it was being read. Run the build again.")
+        if changed := files.changed(self.fingerprints):
+            raise InputError(f"{changed[0]}: the file changed while it was being read. Run the build again.")
 
 
 def check_inputs(config: Config) -> Inputs:
