@@ -37,17 +37,15 @@ def label_counts(first: pl.DataFrame, second: pl.DataFrame) -> tuple[NDArray[np.
 def jsd_floor(first: pl.DataFrame, second: pl.DataFrame) -> float | None:
     """The mean JSD when the same outings are dealt to the two sides at random: what no shift looks like."""
     photos = pl.concat([first.select("outing", "label"), second.select("outing", "label")])
-    cells = photos.group_by("outing", "label").len().sort("outing", "label")
-    outings, labels = (cells[name].rank("dense").to_numpy().astype(np.intp) - 1 for name in ("outing", "label"))
-    counts = cells["len"].to_numpy().astype(float)
-    total, sizes = np.bincount(labels, counts), np.bincount(outings, counts)
-    random, distances = np.random.default_rng(0), []
-    for _ in range(PERMUTATIONS):
-        order = random.permutation(len(sizes))
-        dealt = np.zeros(len(sizes), bool)
-        dealt[order[: np.searchsorted(np.cumsum(sizes[order]), min(len(first), len(second))) + 1]] = True
-        chosen = np.flatnonzero(dealt[outings])
-        smaller = np.bincount(labels[chosen], counts[chosen], len(total))
+    # An outing's number is a hash. In that order, any stretch of them is a random deal.
+    photos = photos.sort("outing")
+    outings, labels = photos["outing"].to_numpy(), photos["label"].rank("dense").to_numpy().astype(np.intp)
+    total, distances = np.bincount(labels), []
+    firsts = np.flatnonzero(np.diff(outings, prepend=outings[0] - 1))
+    twice, borders = np.tile(labels, 2), np.append(firsts, firsts + len(labels))
+    for start in np.random.default_rng(0).choice(firsts, PERMUTATIONS):
+        end = borders[np.searchsorted(borders, start + min(len(first), len(second))).clip(max=len(borders) - 1)]
+        smaller = np.bincount(twice[start:end], minlength=len(total))
         distances.append(jsd(total - smaller, smaller))
     found = [distance for distance in distances if distance is not None]
     return float(np.mean(found)) if found else None
