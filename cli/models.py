@@ -2,13 +2,17 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 import divshift
 from divshift.cli.options import Frozen, Overrides, RecipeOption, ReleaseOption, StoreOption
 from divshift.errors import InputError
+
+if TYPE_CHECKING:
+    from divshift.benchmark import Benchmark
+    from divshift.config import Config
 
 
 def train(
@@ -23,8 +27,7 @@ def train(
     from divshift.cli.results import show_results
     from divshift.stats.study import Experiment, Study
 
-    benchmark = divshift.open(store, release)
-    config = benchmark.release.config([*(overrides or ()), *["training.frozen=true"] * frozen], recipe)
+    benchmark, config = open_with_recipe(store, release, overrides, frozen, recipe)
     experiment = Experiment("in_domain", partition, partition, config.training.seed)
     if shortfall := Study(benchmark, config, None).pair(experiment).shortfall:
         raise InputError(f"{store}: {partition} is too small: {shortfall}. Choose another, or lower study.min_*.")
@@ -48,8 +51,7 @@ def study(
     from divshift.cli.results import show_distances, show_results
     from divshift.stats.study import Study, plan_study
 
-    benchmark = divshift.open(store, release)
-    config = benchmark.release.config([*(overrides or ()), *["training.frozen=true"] * frozen], recipe)
+    benchmark, config = open_with_recipe(store, release, overrides, frozen, recipe)
     if labels_only:
         experiments = [each for each in plan_study(config, biases or ()) if each.seed == config.training.seed]
         results = Study(benchmark, config, None).run(experiments)
@@ -85,6 +87,13 @@ def report(
     print(f"The report is {output or page}")
     print(f"Its tables are in {page.parent / 'tables'}")
     print(f"The dataset card, Croissant metadata and photo credits are in {benchmark.release.folder}")
+
+
+def open_with_recipe(
+    store: str, release: str | None, overrides: list[str] | None, frozen: bool, recipe: str | None
+) -> tuple["Benchmark", "Config"]:
+    benchmark = divshift.open(store, release)
+    return benchmark, benchmark.release.config([*(overrides or ()), *["training.frozen=true"] * frozen], recipe)
 
 
 def _leads() -> bool:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-import divshift
+from divshift.cli.models import open_with_recipe
 from divshift.cli.options import Frozen, Invasive, Overrides, Pool, RecipeOption, ReleaseOption, RunOption, StoreOption
 from divshift.cli.printing import print_table, printable
 from divshift.errors import InputError, some
@@ -38,8 +38,7 @@ def open_set(
     from divshift.training.open_set import Trial, choose_species, run_trial
     from divshift.training.trainer import Trainer
 
-    benchmark = divshift.open(store, release)
-    config = benchmark.release.config([*(overrides or ()), *["training.frozen=true"] * frozen], recipe)
+    benchmark, config = open_with_recipe(store, release, overrides, frozen, recipe)
     if config.training.of_places:
         raise InputError("An open set needs a model of photos. Choose another --recipe.")
     trainer = Trainer(benchmark.release, config)

@@ -172,6 +172,10 @@ class Patches(Section):
         )
 
     @property
+    def bands(self) -> int:
+        return sum(len(raster.bands) for raster in self.contents.values())
+
+    @property
     def name(self) -> str:
         return f"patches-{digest(self.model_dump())}"
 

@@ -61,16 +61,16 @@ def unique_name() -> str:
 
 def fingerprints(paths: Iterable[UPath]) -> dict[str, str]:
     """Tells whether files have changed, without reading them."""
-    stamps = {}
-    for path in paths:
-        info = path.fs.info(path.path)
-        stamps[str(path)] = f"{info['size']}:{info.get('ETag') or info.get('mtime')}"
-    return stamps
+    return {str(path): stamp(path.fs.info(path.path)) for path in paths}
+
+
+def stamp(info: dict[str, Any]) -> str:
+    return f"{info['size']}:{info.get('ETag') or info.get('mtime')}"
 
 
 def changed(stamps: dict[str, str]) -> list[str]:
     """The files whose fingerprints are no longer these."""
-    return [path for path, stamp in stamps.items() if stamp not in fingerprints([locate(path)]).values()]
+    return [path for path, before in stamps.items() if before not in fingerprints([locate(path)]).values()]
 
 
 def write_bytes(path: UPath, data: bytes | memoryview) -> None:

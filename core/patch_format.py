@@ -19,9 +19,7 @@ def decode_patch(data: bytes, patches: Patches) -> NDArray[np.float32]:
     """Bands x height x width. Gaps take the band's mean, or class 0."""
     contents, bands = patches.contents, []
     if not data:
-        return np.zeros(
-            (sum(len(raster.bands) for raster in contents.values()), patches.size, patches.size), np.float32
-        )
+        return np.zeros((patches.bands, patches.size, patches.size), np.float32)
     stored = dict(zip(sorted(contents), np.load(BytesIO(data), allow_pickle=False).values(), strict=True))
     for name, raster in contents.items():
         for band in stored[name].astype(np.float32):

@@ -13,7 +13,7 @@ from divshift.threads import map_ahead
 
 MAX_BYTES = 1 << 20
 TAGS = {
-    **dict.fromkeys(["observationid", "family", "genus", "species", "author", "learntag"], values.TEXT),
+    **dict.fromkeys(["observationid", "family", "genus", "species", "author"], values.TEXT),
     **dict.fromkeys(["mediaid", "classid"], values.INTEGER),
     **{"latitude": values.LATITUDE, "longitude": values.LONGITUDE, "date": values.TEXT},
 }

@@ -36,7 +36,7 @@ class Pruning:
 
 def plan_pruning(store: Store, keep: int, with_runs: bool) -> Pruning:
     current, names = store.release(), store.release_names()
-    runs = {record.parent.name: files.read_json(record)["release"] for record in store.root.glob("runs/*/run.json")}
+    runs = {record["run"]: record["release"] for record in store.run_records()}
     scored = Benchmark(current).frame("SELECT DISTINCT run, release FROM results WHERE run IS NOT NULL").rows()
     uses = {*runs.items(), *scored}
     kept = {name: "a run needs it" for _, name in uses if name in names and not with_runs}

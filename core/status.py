@@ -62,7 +62,7 @@ def _photos(release: Release) -> Line:
 
 
 def _studies(release: Release) -> Iterator[Line]:
-    for record in map(files.read_json, release.store.root.glob("runs/*/run.json")):
+    for record in release.store.run_records():
         if len(record["epochs"]) < record["planned_epochs"]:
             progress = f"{record['partition']}, epoch {len(record['epochs'])} of {record['planned_epochs']}"
             yield f"run {record['run']}", "unfinished", f"{progress}. Repeat its command to resume"

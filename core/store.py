@@ -70,6 +70,9 @@ class Store:
     def run(self, name: str) -> UPath:
         return self.root / "runs" / name
 
+    def run_records(self) -> list[dict[str, Any]]:
+        return [files.read_json(path) for path in sorted(self.root.glob("runs/*/run.json"), key=str)]
+
     def report(self, release: str) -> UPath:
         return self.root / "reports" / release
 

@@ -52,7 +52,7 @@ def _launch_jvm(conf: dict[str, str], brief: bool) -> None:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     jars = [str(jar) for jar in jvm.sedona_jars()]
     logging = Path(str(package_files("divshift.conf") / "log4j2.properties")).as_uri()
-    options, archive = [f"-Dlog4j2.configurationFile={logging}"], jvm.class_archive(home, jvm.sedona_jars())
+    options, archive = [f"-Dlog4j2.configurationFile={logging}"], jvm.class_archive(home, list(map(Path, jars)))
     options += [BRIEF] * brief
     if archive.exists():
         options.append(f'-XX:SharedArchiveFile="{archive}"')

@@ -41,7 +41,7 @@ def patches(release: Release, config: Config, spark: SparkSession | None = None)
     ):
         tables = parquet.release_tables(spark, release, "observations", "partitions")
         number = F.conv(F.substring(F.md5("observation_uuid"), 1, 15), 16, 10).cast("long").alias("photo_id")
-        size = F.lit(settings.size**2 * sum(len(raster.bands) for raster in settings.contents.values())).alias("bytes")
+        size = F.lit(settings.size**2 * settings.bands).alias("bytes")
         places = (
             tables["observations"]
             .dropna(subset="latitude")

@@ -53,7 +53,7 @@ class PhotoDataset(IterableDataset[tuple[Any, int, int]]):
         )
 
     def __len__(self) -> int:
-        return len(self.plan) * (self.rank + 1) // self.ranks - len(self.plan) * self.rank // self.ranks
+        return len(self.plan.share((self.rank, self.ranks)))
 
     def __iter__(self) -> Iterator[tuple[Any, int, int]]:
         worker = get_worker_info()

@@ -79,8 +79,7 @@ class Run:
 
 def find_run(store: Store, name: str, of_places: bool) -> tuple[Release, Config, Task]:
     """What a finished run was made from. It may be named by its partition, if no other run of its kind is."""
-    records = [files.read_json(path) for path in sorted(store.root.glob("runs/*/run.json"), key=str)]
-    records = [each for each in records if (each["recipe"]["inputs"] != "photos") == of_places]
+    records = [each for each in store.run_records() if (each["recipe"]["inputs"] != "photos") == of_places]
     records = [each for each in records if len(each["epochs"]) == each["planned_epochs"]]
     if not (matches := [each for each in records if name in (each["run"], each["partition"])]):
         hint = suggest(name, {each["partition"] for each in records}) or "Run `divshift train` first."

@@ -28,10 +28,7 @@ def plantclef_config(folder: UPath, overrides: Sequence[str]) -> Config:
 def list_folder(folder: UPath) -> dict[str, str]:
     """Each XML file below the folder, with its size and time."""
     found = folder.fs.find(folder.path, detail=True)
-    xml = {
-        name.removeprefix(f"{folder.path}/"): f"{info['size']}:{info.get('ETag') or info.get('mtime')}"
-        for name, info in found.items()
-    }
+    xml = {name.removeprefix(f"{folder.path}/"): files.stamp(info) for name, info in found.items()}
     if not (
         xml := {name: stamp for name, stamp in sorted(xml.items()) if name.endswith(".xml") and "/." not in f"/{name}"}
     ):
