@@ -26,6 +26,7 @@ def generate(folder: Path, photos: int) -> None:
         label, outing = random.choice(CLASSES, count, p=mix), np.cumsum(random.random(count) < 0.25)
         first = label - random.geometric(0.4, count) ** 2 + 1
         columns = {"photo_id": np.arange(count), "label": label, "outing": outing * 2654435761}
+        columns |= {"observer_id": (np.random.default_rng(1).pareto(1, count) * 2000).astype(int)[outing]}
         columns |= {"land_use": (outing % 15).astype(str), "ecoregion": (outing % 22).astype(str)}
         classes = pl.Series((first[:, None] + np.arange(30)) % CLASSES).arr.to_list()
         pl.DataFrame(columns | {"classes": classes}).write_parquet(folder / side)

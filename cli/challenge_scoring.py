@@ -6,10 +6,13 @@ import polars as pl
 from upath import UPath
 
 from divshift.benchmark import Benchmark
+from divshift.checksums import find_copies
 from divshift.cli.recognition import listed_species
 from divshift.errors import InputError, suggest
+from divshift.partitions import OBSERVATION_NUMBER, TEST, Partitions
 from divshift.stats import geolifeclef as places
 from divshift.stats import plantclef as plants
+from divshift.stats.twins import unseen
 
 Figures = dict[str, float | None]
 
@@ -31,6 +34,22 @@ class Answers:
             raise InputError(f"--partition: {self.partition} has no {split} split. {hint}")
         return rows
 
+    def twins(self, of_places: bool) -> pl.Series:
+        """The ids of the partition's test photos, or observations, that are not to be scored."""
+        if self.file or self.benchmark is None:
+            return pl.Series(dtype=pl.String)
+        config = self.benchmark.release.config().with_training(
+            inputs="frequency" if of_places else "photos", frozen=False
+        )
+        photos = Partitions(self.benchmark, config).photos(str(self.partition))
+        copies = find_copies(self.benchmark.release.store, config.photos.size)
+        scored = unseen(photos.filter(TEST), photos.filter(~TEST), copies, config.study).photos
+        left_out = photos.filter(TEST).join(scored, on="photo_id", how="anti")
+        if not of_places:
+            return left_out["photo_id"].cast(pl.String)
+        names = self.benchmark.frame(f"SELECT observation_uuid, {OBSERVATION_NUMBER} AS observation FROM observations")
+        return names.join(left_out, on="observation", how="semi")["observation_uuid"]
+
 
 def geolifeclef(path: UPath, answers: Answers) -> Figures:
     rows = places.read_submission(path)
@@ -41,8 +60,9 @@ def geolifeclef(path: UPath, answers: Answers) -> Figures:
     )
     if truth is None:
         return {}
-    found = places.score_submission(path, rows, truth)
-    return {"adaptive top-30": found.adaptive, "mean set size": found.set_size, "top-30": found.top}
+    twins = answers.twins(of_places=True)
+    found = places.score_submission(path, rows, truth, twins.to_list())
+    return {"adaptive top-30": found.adaptive, "mean set size": found.set_size, "top-30": found.top} | _count(twins)
 
 
 def plantclef(path: UPath, answers: Answers, classes: str | None, invasive: str | None) -> Figures:
@@ -64,4 +84,10 @@ def plantclef(path: UPath, answers: Answers, classes: str | None, invasive: str 
         return {}
     if known:
         truth = truth.with_columns(pl.when(pl.col("true_class").is_in(known)).then("true_class"))
-    return plants.mean_average_precisions(lines, truth, listed_species(invasive, names))
+    twins = answers.twins(of_places=False)
+    truth = truth.filter(~pl.col("image").cast(pl.String).is_in(twins.implode()))
+    return plants.mean_average_precisions(lines, truth, listed_species(invasive, names)) | _count(twins)
+
+
+def _count(twins: pl.Series) -> Figures:
+    return {"twins left out": len(twins)} if len(twins) else {}

@@ -24,8 +24,9 @@ def train(
     overrides: Overrides = None,
 ) -> None:
     """Train one model, and score it on its own partition's test photos."""
-    from divshift.cli.results import show_results
-    from divshift.stats.study import Experiment, Study
+    from divshift.cli.results import show_model
+    from divshift.stats.results import Experiment
+    from divshift.stats.study import Study
 
     benchmark, config = open_with_recipe(store, release, overrides, frozen, recipe)
     experiment = Experiment("in_domain", partition, partition, config.training.seed)
@@ -34,8 +35,10 @@ def train(
     from divshift.training.trainer import Trainer
 
     results = Study(benchmark, config, Trainer(benchmark.release, config)).run([experiment])
+    if results["run"][0] is None:  # Some photos could not be had.
+        raise InputError(f"{store}: {partition} is too small: {results['note'][0]}. Choose another partition.")
     if _leads():
-        show_results(results)
+        show_model(benchmark, results)
 
 
 def study(
@@ -48,7 +51,7 @@ def study(
     overrides: Overrides = None,
 ) -> None:
     """Train and evaluate each pair of some biases, and give the JSDs and verdicts."""
-    from divshift.cli.results import show_distances, show_results
+    from divshift.cli.results import show_distances, show_study
     from divshift.stats.study import Study, plan_study
 
     benchmark, config = open_with_recipe(store, release, overrides, frozen, recipe)
@@ -59,12 +62,14 @@ def study(
         experiments = list(plan_study(config, biases or (), config.remedies))
         from divshift.training.trainer import Trainer
 
-        trainer = Trainer(benchmark.release, config)
-        results = Study(benchmark, config, trainer, trainer.of_places).run(experiments)
+        results = Study(benchmark, config, Trainer(benchmark.release, config)).run(experiments)
     if _leads():
         from divshift.report.page import write_report
 
-        (show_distances if labels_only else show_results)(results)
+        if labels_only:
+            show_distances(results)
+        else:
+            show_study(benchmark, results)
         print(f"\nThe report is {write_report(benchmark, next(iter(results['recipe']), None))}")
 
 

@@ -66,24 +66,27 @@ def species_range(
     from divshift.schemas import RANGES
     from divshift.species_names import match_species
     from divshift.store import Store
-    from divshift.training.run import Run, find_run
+    from divshift.training.run import find_run
     from divshift.training.trainer import Trainer
 
     release, config, task = find_run(Store(store), run, of_places=True)
-    benchmark, model = Benchmark(release), Run(release, config, task)
     if config.training.inputs == "patches":
         raise InputError(f"{run}: a map has no patches. Use a run of --recipe covariates.")
+    benchmark, trainer = Benchmark(release), Trainer(release, config)
+    model = trainer.run_for(task)
     names = {
         label: name for label, name in Partitions(benchmark, config).label_names().items() if label in model.classes
     }
     if (label := match_species(pl.Series([species]), names).item()) not in names:
         raise InputError(f"{run}: it has not learnt {species}. {suggest(species, names.values())}")
     points = Atlas(benchmark).land_points()
-    found = Trainer(release, config).predict_at(task, with_raster_values(release, points))
+    found = trainer.predict_at(task, with_raster_values(release, points))
     chances = found.explode("classes", "scores").group_by("photo_id").agg(pl.col("scores").filter(classes=label).sum())
     constants = {"release": pl.lit(release.name), "run": pl.lit(model.name), "species": pl.lit(names[label])}
     rows = points.with_columns(**constants, probability=chances.sort("photo_id")["scores"].cast(pl.Float64))
-    files.write_parquet(release.store.root / "ranges" / release.name / f"{label}.parquet", rows.select(list(RANGES)))
+    files.write_parquet(
+        release.store.root / "ranges" / release.name / f"{label}-{model.name}.parquet", rows.select(list(RANGES))
+    )
     print(f"The report is {write_report(benchmark)}")
 
 
@@ -93,10 +96,14 @@ def with_raster_values(release: Release, points: pl.DataFrame) -> pl.DataFrame:
 
     if not release.raster_columns:
         return points
+    from divshift import identity
     from divshift.udfs.layers import describe_only_rasters
     from divshift.udfs.rasters import sample_rasters
 
-    values = sample_rasters(
-        describe_only_rasters(release.config()), *points.select("longitude", "latitude").to_numpy().T
-    )
+    rasters = describe_only_rasters(release.config())
+    if "tables_key" in release.manifest:  # Format 1 did not record its inputs' contents.
+        now = identity.contents(path for parts in rasters.values() for part in parts for path in part.files())
+        if changed := [path for path, contents in now.items() if release.manifest["inputs"].get(path) != contents]:
+            raise InputError(f"{changed[0]}: it has changed since {release.name} was built. Build and train again.")
+    values = sample_rasters(rasters, *points.select("longitude", "latitude").to_numpy().T)
     return points.with_columns(pl.Series(name, column) for name, column in values.items())

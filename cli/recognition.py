@@ -52,6 +52,8 @@ def open_set(
     first = outcome.results.row(0, named=True)
     known, others = first["in_domain_photos"], first["photos"] - first["in_domain_photos"]
     print(f"Run {first['run']} was tested on {known:,} photos of known species and {others:,} others.")
+    if first["left_out"]:
+        print(f"{first['left_out']:,} more were twins of what it learnt from.")
     if strangers and strangers.unreadable:
         print(f"{len(strangers.unreadable):,} files in {unknown_photos} could not be read.")
     table = outcome.results.drop_nulls("shifted").pivot("metric", index="remedy", values="shifted")

@@ -21,6 +21,7 @@ def score(
     store: Annotated[str | None, Option("--store", metavar="STORE", envvar="DIVSHIFT_STORE")] = None,
     train: Annotated[str | None, Option(help="The partition that the model trained on.", metavar="PARTITION")] = None,
     name: Annotated[str | None, Option(help="Its name in results. By default, the file's.")] = None,
+    replace: Annotated[bool, Option("--replace", help="Remove other results of this name and --train.")] = False,
     task: Annotated[Challenge | None, Option(help="Validate and score a challenge's file instead.")] = None,
     truth: Annotated[str | None, Option(help="The challenge's answers.", metavar="FILE")] = None,
     partition: Annotated[str | None, Option(help="Or take the answers from this partition's test split.")] = None,
@@ -45,16 +46,21 @@ def score(
             figures = challenge_scoring.plantclef(locate(predictions), answers, classes, invasive)
         if figures:
             print_table(
-                ["metric", "value"], ((name, f"{value:.6f}") for name, value in figures.items() if value is not None)
+                ["metric", "value"],
+                (
+                    (name, f"{value:.{6 if isinstance(value, float) else 0}f}")
+                    for name, value in figures.items()
+                    if value is not None
+                ),
             )
         else:
             print(f"{predictions} is valid. To score it, add --truth.")
         return
-    from divshift.cli.results import show_results
+    from divshift.cli.results import show_study
     from divshift.stats.own_model import score_file
 
     assert store and train
     benchmark, path = divshift.open(store, release), locate(predictions)
-    results, remarks = score_file(path, train, name or path.name, benchmark, benchmark.release.config(overrides or ()))
-    show_results(results)
+    results, remarks = score_file(path, train, benchmark, benchmark.release.config(overrides or ()), name, replace)
+    show_study(benchmark, results)
     print("".join(f"\n{printable(remark)}" for remark in remarks))

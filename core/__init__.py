@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from divshift.benchmark import Benchmark
 
 __all__ = ["InputError", "open"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def open(store: str | PathLike[str], release: str | None = None) -> Benchmark:

@@ -22,12 +22,28 @@ DOWNLOADS = f"""
     ) AS attempts
     WHERE standing = 1
 """
+# Stands in for `photo_id` where a model sees places: the first 15 hex digits of an MD5, in each engine's words.
+OBSERVATION_NUMBER = {
+    "duckdb": "('0x' || md5(observation_uuid)[:15])::BIGINT",
+    "spark": "CAST(conv(substring(md5(observation_uuid), 1, 15), 16, 10) AS BIGINT)",
+    "trino": "from_base(substr(to_hex(md5(to_utf8(observation_uuid))), 1, 15), 16)",
+}
+# A run outlives its release, and a label may change, so the truth is looked up rather than stored.
+PREDICTIONS = """
+    SELECT p.run, p.photo_id, truth.species_id, p.classes, p.scores
+    FROM {{predicted}} AS p LEFT JOIN (
+        SELECT photo_id, species_id FROM {{photos}}
+        UNION ALL SELECT {number} AS photo_id, species_id FROM {{observations}}
+    ) AS truth ON truth.photo_id = p.photo_id
+"""
 
 
 @dataclass(frozen=True)
 class Table:
     folder: UPath
     partitioned_by: str | None = None
+    # Its files may be of several formats. It then has today's columns, which are null where a file lacks them.
+    evolved: bool = False
 
 
 def tables(release: Release) -> dict[str, Table]:
@@ -37,17 +53,20 @@ def tables(release: Release) -> dict[str, Table]:
         "partitions": Table(own / "partitions", "name"),
         **{name: Table(own / name) for name in ("photos", "species", "funnel", "malformed")},
         "fetched": Table(shared / "photos"),
-        **{name: Table(shared / name) for name in ("epochs", "predictions", "results", "group_results", "ranges")},
+        "predicted": Table(shared / "predictions", evolved=True),
+        "results": Table(shared / "results", evolved=True),
+        **{name: Table(shared / name) for name in ("epochs", "group_results", "ranges")},
     }
 
 
-def views(release: Release) -> dict[str, str]:
-    """Tables that follow from the stored ones, which stand in braces. DuckDB and Spark both accept this SQL."""
+def views(release: Release, engine: str = "duckdb") -> dict[str, str]:
+    """Tables that follow from the stored ones, which stand in braces."""
     shares = "".join(
         f", avg(CASE WHEN o.{layer} IS NULL THEN 1e0 ELSE 0e0 END) AS {layer}" for layer in release.manifest["layers"]
     )
     return {
         "downloads": DOWNLOADS,
+        "predictions": PREDICTIONS.format(number=OBSERVATION_NUMBER[engine]),
         "layer_nulls": f"""
             SELECT p.name, count(*) AS photos{shares}
             FROM {{partitions}} AS p JOIN {{observations}} AS o ON p.observation_uuid = o.observation_uuid

@@ -1,4 +1,4 @@
-"""Every config key, with its type and bounds. The paper's values are in the `nawc` preset, not here."""
+"""Every config key, with its type, its bounds and what it decides. The paper's values are in the `nawc` preset."""
 
 from datetime import date
 from fnmatch import fnmatchcase
@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from divshift.files import digest
+from divshift.identity import PLACE, Decides, digest, settings
 
 # How many classes a prediction lists.
 TOP_CLASSES, TOP_CLASSES_AT_A_PLACE = 30, 150
+# Many species live at one place, so a model of places is judged by this many guesses.
+GUESSES_AT_A_PLACE = 30
 
 Share = Annotated[float, Field(ge=0, le=1)]
 SnapMetres = Annotated[float, Field(ge=0, le=100_000)]
@@ -24,25 +26,25 @@ class Section(BaseModel):
 
 
 class Source(Section):
-    dump: str
-    photos: str
-    max_malformed: Share = 0.01
-    taxa: str | None = None
-    grade: Grade | None = None
-    max_shrink: Share = 0.02
-    date_order: DateOrder | None = None
-    synthetic: bool = False
+    dump: Annotated[str, Decides.SCAN, PLACE]
+    photos: Annotated[str, Decides.NOTHING]
+    max_malformed: Annotated[Share, Decides.SCAN] = 0.01
+    taxa: Annotated[str | None, Decides.SCAN, PLACE] = None
+    grade: Annotated[Grade | None, Decides.SCAN] = None
+    max_shrink: Annotated[Share, Decides.MANIFEST] = 0.02
+    date_order: Annotated[DateOrder | None, Decides.SCAN] = None
+    synthetic: Annotated[bool, Decides.MANIFEST] = False
 
 
 class Filters(Section):
-    grades: list[Grade]
-    max_accuracy_m: PositiveFloat
-    keep_blank_accuracy: bool = False
-    years: Annotated[list[Annotated[int, Field(ge=1600, le=9999)]], Field(max_length=2)]
-    taxon: int | str
-    min_observations: NonNegativeInt
-    min_years: NonNegativeInt
-    licenses: list[str] | None = None
+    grades: Annotated[list[Grade], Decides.SCAN]
+    max_accuracy_m: Annotated[PositiveFloat, Decides.SCAN]
+    keep_blank_accuracy: Annotated[bool, Decides.SCAN] = False
+    years: Annotated[list[Annotated[int, Field(ge=1600, le=9999)]], Field(max_length=2), Decides.SCAN]
+    taxon: Annotated[int | str, Decides.SCAN]
+    min_observations: Annotated[NonNegativeInt, Decides.OBSERVATIONS]
+    min_years: Annotated[NonNegativeInt, Decides.OBSERVATIONS]
+    licenses: Annotated[list[str] | None, Decides.OBSERVATIONS] = None
 
     @model_validator(mode="after")
     def _years_ascend(self) -> Self:
@@ -54,23 +56,23 @@ class Filters(Section):
 class Layer(Section):
     """Polygons if it has a `field`, otherwise a raster."""
 
-    path: str
-    field: str | None = None
-    table: str | None = None
-    band: PositiveInt = 1
-    crs: str | None = None
-    snap_m: SnapMetres | None = None
-    nodata: list[float] = []
-    water: list[int | str] = []
+    path: Annotated[str, Decides.OBSERVATIONS, PLACE]
+    field: Annotated[str | None, Decides.OBSERVATIONS] = None
+    table: Annotated[str | None, Decides.OBSERVATIONS] = None
+    band: Annotated[PositiveInt, Decides.OBSERVATIONS] = 1
+    crs: Annotated[str | None, Decides.OBSERVATIONS] = None
+    snap_m: Annotated[SnapMetres | None, Decides.OBSERVATIONS] = None
+    nodata: Annotated[list[float], Decides.OBSERVATIONS] = []
+    water: Annotated[list[int | str], Decides.RESULTS] = []
 
 
 class Regions(Section):
-    path: str
-    field: str
-    table: str | None = None
-    crs: str | None = None
-    snap_m: SnapMetres
-    keep: Annotated[list[str], Field(min_length=1)]
+    path: Annotated[str, Decides.SCAN, PLACE]
+    field: Annotated[str, Decides.SCAN]
+    table: Annotated[str | None, Decides.SCAN] = None
+    crs: Annotated[str | None, Decides.SCAN] = None
+    snap_m: Annotated[SnapMetres, Decides.SCAN]
+    keep: Annotated[list[str], Field(min_length=1), Decides.SCAN]
 
 
 class Split(Section):
@@ -134,34 +136,34 @@ class Bias(Section):
 
 
 class Photos(Section):
-    size: Literal["square", "thumb", "small", "medium", "large", "original"]
-    connections: Annotated[int, Field(ge=1, le=4096)] = 256
-    max_per_second: PositiveFloat = 5000
-    hosts: list[str] = []
-    max_per_second_on_hosts: PositiveFloat = 5
-    timeout_s: PositiveFloat = 30
-    attempts: PositiveInt = 4
-    max_megabytes: PositiveFloat = 32
-    max_megapixels: PositiveFloat = 64
-    shard_megabytes: Annotated[float, Field(gt=0, le=1024)] = 16
+    size: Annotated[Literal["square", "thumb", "small", "medium", "large", "original"], Decides.EMBEDDINGS]
+    connections: Annotated[int, Field(ge=1, le=4096), Decides.NOTHING] = 256
+    max_per_second: Annotated[PositiveFloat, Decides.NOTHING] = 5000
+    hosts: Annotated[list[str], Decides.NOTHING] = []
+    max_per_second_on_hosts: Annotated[PositiveFloat, Decides.NOTHING] = 5
+    timeout_s: Annotated[PositiveFloat, Decides.NOTHING] = 30
+    attempts: Annotated[PositiveInt, Decides.NOTHING] = 4
+    max_megabytes: Annotated[PositiveFloat, Decides.NOTHING] = 32
+    max_megapixels: Annotated[PositiveFloat, Decides.NOTHING] = 64
+    shard_megabytes: Annotated[float, Field(gt=0, le=1024), Decides.NOTHING] = 16
 
 
 class PatchRaster(Section):
-    path: str = ""
-    bands: Annotated[list[PositiveInt], Field(min_length=1)] = [1]
-    classes: bool = False
-    relative: bool = False  # To the patch's own mean, as suits altitude.
-    crs: str | None = None
-    nodata: list[float] = []
+    path: Annotated[str, Decides.PATCHES, PLACE] = ""
+    bands: Annotated[list[PositiveInt], Field(min_length=1), Decides.PATCHES] = [1]
+    classes: Annotated[bool, Decides.PATCHES] = False
+    relative: Annotated[bool, Decides.PATCHES] = False  # To the patch's own mean, as suits altitude.
+    crs: Annotated[str | None, Decides.PATCHES] = None
+    nodata: Annotated[list[float], Decides.PATCHES] = []
 
 
 class Patches(Section):
     """GeoLifeCLEF's own, from `folder`, or else cut from `rasters`."""
 
-    folder: str | None = None
+    folder: Annotated[str | None, Decides.PATCHES, PLACE] = None
     rasters: dict[str, PatchRaster] = {}
-    size: Annotated[int, Field(ge=8, le=1024)] = 256
-    metres: PositiveFloat = 1
+    size: Annotated[int, Field(ge=8, le=1024), Decides.PATCHES] = 256
+    metres: Annotated[PositiveFloat, Decides.PATCHES] = 1
 
     @property
     def contents(self) -> dict[str, PatchRaster]:
@@ -176,32 +178,33 @@ class Patches(Section):
         return sum(len(raster.bands) for raster in self.contents.values())
 
     @property
-    def name(self) -> str:
-        return f"patches-{digest(self.model_dump())}"
+    def key(self) -> str:
+        """With the contents of the files that they are cut from, this decides the patches."""
+        return digest(settings(self, Decides.PATCHES), bool(self.folder))
 
 
 class Recipe(Section):
     """All that decides a trained model, apart from its photos and its seed."""
 
-    inputs: Literal["photos", "frequency", "covariates", "patches"] = "photos"
-    model: str
-    pretrained: bool = True
-    image_size: Annotated[int, Field(ge=16, le=1024)]
-    crop_share: Annotated[float, Field(gt=0, le=1)]
-    epochs: PositiveInt
-    batch_size: Annotated[int, Field(ge=2)]
-    learning_rate: PositiveFloat
-    rank: Literal["species", "genus", "family"] = "species"
-    frozen: bool = False
-    head_epochs: PositiveInt = 20
-    head_learning_rate: PositiveFloat = 0.002
+    inputs: Annotated[Literal["photos", "frequency", "covariates", "patches"], Decides.RUN] = "photos"
+    model: Annotated[str, Decides.EMBEDDINGS]
+    pretrained: Annotated[bool, Decides.EMBEDDINGS] = True
+    image_size: Annotated[int, Field(ge=16, le=1024), Decides.EMBEDDINGS]
+    crop_share: Annotated[float, Field(gt=0, le=1), Decides.EMBEDDINGS]
+    epochs: Annotated[PositiveInt, Decides.RUN]
+    batch_size: Annotated[int, Field(ge=2), Decides.RUN]
+    learning_rate: Annotated[PositiveFloat, Decides.RUN]
+    rank: Annotated[Literal["species", "genus", "family"], Decides.RUN] = "species"
+    frozen: Annotated[bool, Decides.RUN] = False
+    head_epochs: Annotated[PositiveInt, Decides.RUN] = 20
+    head_learning_rate: Annotated[PositiveFloat, Decides.RUN] = 0.002
 
 
 class Training(Recipe):
-    seed: NonNegativeInt = 0
-    reader: Literal["petastorm", "arrow"] = "petastorm"
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    compile: bool = True
+    seed: Annotated[NonNegativeInt, Decides.RUN] = 0
+    reader: Annotated[Literal["petastorm", "arrow"], Decides.NOTHING] = "petastorm"
+    device: Annotated[Literal["auto", "cpu", "cuda"], Decides.NOTHING] = "auto"
+    compile: Annotated[bool, Decides.NOTHING] = True
 
     @model_validator(mode="after")
     def _only_photos_freeze(self) -> Self:
@@ -219,32 +222,43 @@ class Training(Recipe):
 
     @property
     def recipe(self) -> dict[str, Any]:
-        unused = {"epochs", "batch_size", "learning_rate"} if self.frozen else {"head_epochs", "head_learning_rate"}
-        unused |= set() if self.sees_images else {"model", "pretrained", "image_size", "crop_share"}
-        return self.model_dump(include=Recipe.model_fields.keys() - unused)
+        """The keys that decide this kind of model, apart from its seed."""
+        unused = {"seed"}
+        unused |= {"epochs", "batch_size", "learning_rate"} if self.frozen else {"head_epochs", "head_learning_rate"}
+        unused |= {"crop_share"} if self.of_places else set()
+        unused |= set() if self.sees_images else {"model", "pretrained", "image_size"}
+        deciding = settings(self, Decides.EMBEDDINGS, Decides.RUN)
+        return {key: value for key, value in deciding.items() if key not in unused}
 
     @property
-    def recipe_name(self) -> str:
-        """Readable, and different for any two recipes."""
-        words = [self.inputs] * self.of_places + [self.model, f"{self.image_size}px"] * self.sees_images
+    def title(self) -> str:
+        """The recipe in a few words."""
+        words: list[str] = [self.inputs] if self.of_places else []
+        words += [self.model, f"{self.image_size}px"] if self.sees_images else []
         words += [] if self.of_places else ["frozen" if self.frozen else f"{self.epochs} epochs"]
-        return " ".join([*words, *[self.rank] * (self.rank != "species"), digest(self.recipe)[:4]])
+        return " ".join(words if self.rank == "species" else [*words, self.rank])
+
+    def judged_top(self, classes: int) -> int:
+        """The K of the top-K by which a model is both chosen and judged. Among few classes, 30 guesses cannot miss."""
+        return GUESSES_AT_A_PLACE if self.of_places and classes > 2 * GUESSES_AT_A_PLACE else 1
 
 
 class Study(Section):
-    min_train_photos: PositiveInt
-    min_test_photos: PositiveInt
-    min_shared_species: PositiveInt
-    top: Annotated[list[Annotated[int, Field(ge=1, le=TOP_CLASSES)]], Field(min_length=1)]
-    land_use_layer: str
-    ecoregion_layer: str
-    rare_under: PositiveInt
-    frequent_over: PositiveInt
-    seeds: PositiveInt = 1
-    remedies: list[Remedy] | Literal["all"] | None = None
-    leave_out_learnt: bool = True
-    keep_known: Annotated[float, Field(gt=0, le=1)] = 0.95
-    unknown_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    min_train_photos: Annotated[PositiveInt, Decides.RESULTS]
+    min_test_photos: Annotated[PositiveInt, Decides.RESULTS]
+    min_shared_species: Annotated[PositiveInt, Decides.RESULTS]
+    min_observers: Annotated[NonNegativeInt, Decides.RESULTS] = 5
+    top: Annotated[list[Annotated[int, Field(ge=1, le=TOP_CLASSES)]], Field(min_length=1), Decides.RESULTS]
+    land_use_layer: Annotated[str, Decides.RESULTS]
+    ecoregion_layer: Annotated[str, Decides.RESULTS]
+    rare_under: Annotated[PositiveInt, Decides.RESULTS]
+    frequent_over: Annotated[PositiveInt, Decides.RESULTS]
+    seeds: Annotated[PositiveInt, Decides.NOTHING] = 1
+    remedies: Annotated[list[Remedy] | Literal["all"] | None, Decides.NOTHING] = None
+    leave_out_learnt: Annotated[bool, Decides.RESULTS] = True
+    twin_m: Annotated[float, Field(ge=0, le=100_000), Decides.RESULTS] = 25
+    keep_known: Annotated[float, Field(gt=0, le=1), Decides.OPEN_SET] = 0.95
+    unknown_share: Annotated[float, Field(gt=0, lt=1), Decides.OPEN_SET] = 0.2
 
 
 class Config(Section):
@@ -252,17 +266,17 @@ class Config(Section):
     filters: Filters
     regions: Regions
     layers: dict[str, Layer] = {}
-    events: dict[str, list[tuple[date, date]]] = {}
-    split: Split
-    partitions: Annotated[dict[str, Partition], Field(min_length=1)]
-    biases: dict[str, Bias] = {}
+    events: Annotated[dict[str, list[tuple[date, date]]], Decides.OBSERVATIONS] = {}
+    split: Annotated[Split, Decides.OBSERVATIONS]
+    partitions: Annotated[dict[str, Partition], Field(min_length=1), Decides.PARTITIONS]
+    biases: Annotated[dict[str, Bias], Decides.RESULTS] = {}
     photos: Photos
     patches: Patches = Patches()
     training: Training
-    recipes: dict[str, dict[str, Any]] = {}
+    recipes: Annotated[dict[str, dict[str, Any]], Decides.NOTHING] = {}
     study: Study
     # Left out of every dump, since Spark's settings may hold credentials.
-    spark: Annotated[dict[str, Any], Field(exclude=True, repr=False)] = {}
+    spark: Annotated[dict[str, Any], Field(exclude=True, repr=False), Decides.NOTHING] = {}
 
     @property
     def remedies(self) -> list[str]:
@@ -272,10 +286,6 @@ class Config(Section):
             chosen = "all" if self.training.frozen else ["mix_corrected", "place_prior"]
         names = get_args(Remedy) if chosen == "all" else chosen
         return [name for name in names if not (name == "place_prior" and self.training.of_places)]
-
-    @property
-    def shard_kind(self) -> str:
-        return self.patches.name if self.training.inputs == "patches" else self.photos.size
 
     def with_training(self, **changes: Any) -> Self:
         return self.model_copy(update={"training": Training(**self.training.model_dump() | changes)})
@@ -292,10 +302,11 @@ class Config(Section):
                 return rule
         return None
 
-    def partition_names(self) -> list[str]:
-        """The partitions that can be named before a build."""
+    def named_partitions(self) -> list[tuple[str, str]]:
+        """Each partition that can be named before a build, after the name of its rule."""
         return [
-            pattern.replace("*", value)
+            (pattern, pattern.replace("*", region))
             for pattern, rule in self.partitions.items()
-            for value in (self.regions.keep if rule.each == "region" else ["*"])
+            if rule.each in (None, "region")
+            for region in (self.regions.keep if rule.each else [""])
         ]

@@ -14,6 +14,7 @@ from upath import UPath
 from divshift.config import Config, Section
 from divshift.errors import InputError, suggest
 from divshift.files import locate
+from divshift.identity import FIXED_BY_BUILD, settings
 
 Table = dict[str, Any]
 
@@ -21,8 +22,6 @@ MAX_BYTES = 1 << 20
 MAX_EXTENDS = 10
 COLUMN_NAME = re.compile(r"[A-Za-z_*][A-Za-z0-9_*]*")
 PARTITION_NAME = re.compile(r"[\w*][\w*.-]*")
-# What may differ from the config that a release was built with.
-ADJUSTABLE = ("source.photos", "photos.", "patches.", "training.", "recipes.", "study.", "biases.", "spark.")
 
 
 def load_config(path: str | PathLike[str] | UPath, overrides: Sequence[str] = ()) -> Config:
@@ -48,8 +47,9 @@ def adjust_config(built: Table, overrides: Sequence[str] = (), recipe: str | Non
             raise InputError(f"--recipe: there is no recipe {recipe}. {suggest(recipe, recipes)}")
         changes = _merge({"training": recipes[recipe]}, changes)
     config = _validate(_merge(built, changes), "--set")
-    for key in flatten(changes):
-        if not key.startswith(ADJUSTABLE) and not key.endswith(".water"):
+    before, after = (settings(each, *FIXED_BY_BUILD, places=True) for each in (Config.model_validate(built), config))
+    for key in before | after:
+        if before.get(key) != after.get(key):
             raise InputError(f"--set: {key} is fixed when a release is built. Pass it to `divshift build`.")
     return _check_pairs(config, set(changes.get("biases", {})), "--set")
 
@@ -212,7 +212,7 @@ def _check_pairs(config: Config, own_biases: set[str], where: str) -> Config:
     for name, bias in config.biases.items():
         unknown = [side for pair in bias.pairs for side in pair if config.partition_rule(side) is None]
         if unknown and name in own_biases:
-            hint = suggest(unknown[0], config.partition_names())
+            hint = suggest(unknown[0], (name for _, name in config.named_partitions()))
             raise InputError(f"{where}: biases.{name} names {unknown[0]}, which is no partition. {hint}")
         if pairs := [pair for pair in bias.pairs if not set(pair) & set(unknown)]:
             biases[name] = bias.model_copy(update={"pairs": pairs})

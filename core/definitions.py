@@ -13,9 +13,16 @@ def for_spark(release: Release) -> Iterator[str]:
     """Views over the files of every release, of which each query keeps those that `current.json` names."""
     root, tables = files.spark_url(release.store.root).replace("`", "``"), catalog.tables(release)
     for name, table in tables.items():
-        columns = [f"`{column}`" for column in _columns(release, name) if column != table.partitioned_by]
+        held = _columns(release, name, f"FROM {sql.read_parquet(table)}")
+        # Spark refuses a column that none of the files has yet.
+        columns = [
+            f"`{column}`" if column in held else f"CAST(NULL AS {kind}) AS `{column}`"
+            for column, kind in _columns(release, name).items()
+            if column != table.partitioned_by
+        ]
         if table.folder.parent != release.folder:
-            source = f"parquet.`{root}/{table.folder.name}` WITH ('recursiveFileLookup' = 'true')"
+            options = f"'recursiveFileLookup' = 'true', 'mergeSchema' = '{str(table.evolved).lower()}'"
+            source = f"parquet.`{root}/{table.folder.name}` WITH ({options})"
         else:
             if key := table.partitioned_by:
                 columns.append(f"url_decode(url_decode(replace({_path_part(key + '=', 0)}, '+', '%252B'))) AS {key}")
@@ -25,7 +32,7 @@ def for_spark(release: Release) -> Iterator[str]:
                 f"WHERE {_path_part('', 1 + bool(key))} = (SELECT max(release) FROM json.`{root}/current.json`)"
             )
         yield f"CREATE OR REPLACE VIEW {name} AS\nSELECT {', '.join(columns)}\nFROM {source}"
-    yield from _views(release)
+    yield from _views(release, "spark")
 
 
 def for_hive(release: Release) -> Iterator[str]:
@@ -46,7 +53,7 @@ def for_hive(release: Release) -> Iterator[str]:
         if key:
             value = f"""url_decode(replace(regexp_extract("$path", '/{key}=([^/]*)/[^/]*$', 1), '+', '%2B'))"""
             yield f"CREATE OR REPLACE VIEW {name} AS SELECT *, {value} AS {key} FROM {name}_files"
-    yield from _views(release)
+    yield from _views(release, "trino")
 
 
 def write_file_lists(current: Release) -> None:
@@ -56,9 +63,9 @@ def write_file_lists(current: Release) -> None:
             files.write_bytes(current.store.root / "catalog" / name / "symlink.txt", listing.encode())
 
 
-def _views(release: Release) -> Iterator[str]:
+def _views(release: Release, engine: str) -> Iterator[str]:
     names = {name: name for name in catalog.tables(release)}
-    for name, query in catalog.views(release).items():
+    for name, query in catalog.views(release, engine).items():
         yield f"CREATE OR REPLACE VIEW {name} AS {' '.join(query.format_map(names).split())}"
 
 
@@ -66,9 +73,9 @@ def _path_part(prefix: str, folders_below: int) -> str:
     return f"regexp_extract(_metadata.file_path, '/{prefix}([^/]*){'/[^/]*' * (folders_below + 1)}$', 1)"
 
 
-def _columns(release: Release, table: str) -> dict[str, str]:
+def _columns(release: Release, table: str, query: str | None = None) -> dict[str, str]:
     def hive(kind: str) -> str:
         return f"array<{hive(kind[:-2])}>" if kind.endswith("[]") else HIVE_TYPES.get(kind.split("(")[0], kind.lower())
 
     with sql.connect(release, table) as connection:
-        return {name: hive(kind) for name, kind, *_ in connection.sql(f"DESCRIBE {table}").fetchall()}
+        return {name: hive(kind) for name, kind, *_ in connection.sql(f"DESCRIBE {query or table}").fetchall()}

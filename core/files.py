@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import secrets
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -50,27 +48,8 @@ def machine_cache() -> UPath:
     return locate(os.environ.get("DIVSHIFT_CACHE") or user_cache_path("divshift"))
 
 
-def digest(*parts: Any) -> str:
-    """A short name that changes whenever any part does."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
-
-
 def unique_name() -> str:
     return secrets.token_hex(6)
-
-
-def fingerprints(paths: Iterable[UPath]) -> dict[str, str]:
-    """Tells whether files have changed, without reading them."""
-    return {str(path): stamp(path.fs.info(path.path)) for path in paths}
-
-
-def stamp(info: dict[str, Any]) -> str:
-    return f"{info['size']}:{info.get('ETag') or info.get('mtime')}"
-
-
-def changed(stamps: dict[str, str]) -> list[str]:
-    """The files whose fingerprints are no longer these."""
-    return [path for path, before in stamps.items() if before not in fingerprints([locate(path)]).values()]
 
 
 def write_bytes(path: UPath, data: bytes | memoryview) -> None:

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import polars as pl
 
+from divshift import catalog
 from divshift.benchmark import Benchmark
 from divshift.config import Config
 from divshift.errors import InputError, suggest
@@ -13,8 +14,7 @@ from divshift.sql import identifier, literal
 TRAIN, VALIDATION, TEST = (pl.col("split") == split for split in ("train", "validation", "test"))
 FETCHED = pl.col("status").eq_missing(Status.OK.value)
 STILL_FETCHABLE = pl.col("status").is_null() | (pl.col("status") == Status.UNAVAILABLE.value)
-# Stands in for `photo_id` where a model sees places. Any SQL engine can work it out.
-OBSERVATION_NUMBER = "('0x' || md5(observation_uuid)[:15])::BIGINT"
+OBSERVATION_NUMBER = catalog.OBSERVATION_NUMBER["duckdb"]
 
 
 class Partitions:
@@ -32,14 +32,14 @@ class Partitions:
         # A taxon that has no genus or family stands for itself.
         query = f"""
             SELECT p.photo_id, p.split, p.species_id, coalesce(s.{rank}_id, p.species_id) AS label,
-                {OBSERVATION_NUMBER} AS observation, o.outing, o.observer_id, d.status,
+                {OBSERVATION_NUMBER} AS observation, o.outing, o.observer_id, o.latitude, o.longitude, d.status,
                 {self._group(study.land_use_layer)} AS land_use, {self._group(study.ecoregion_layer)} AS ecoregion
             FROM partitions AS p
             JOIN observations AS o USING (observation_uuid)
             JOIN species AS s ON s.species_id = p.species_id
             LEFT JOIN (FROM downloads WHERE size = ?) AS d USING (photo_id)
             WHERE p.name = ?
-            ORDER BY p.photo_id
+            ORDER BY p.photo_id, observation
         """
         photos = self.benchmark.frame(query, [self.config.photos.size, name])
         return as_places(photos) if self.config.training.of_places else photos

@@ -28,7 +28,7 @@ class Standing:
             GROUP BY 1 ORDER BY 2 DESC, 1
         """
         statuses = Benchmark(release).frame(query, [size])
-        packs = shards.finished_packs(release.store.shards(release.name, size))
+        packs = shards.finished_packs(release.shards / size)
         packed = sum(files.count_rows(pack / "index") for pack in packs)
         return cls(
             statuses.drop("members"), max(int(statuses.filter(status=Status.OK.value)["members"].sum()) - packed, 0)

@@ -18,6 +18,7 @@ BY_RELEASE = ("cache/shards", "reports", "results", "group_results", "ranges")
 
 @dataclass(frozen=True)
 class Pruning:
+    store: Store
     kept: dict[str, str]  # Each release that stays, and why.
     folders: list[UPath]
     photos: dict[UPath, list[int]]  # The ids to take out of each file.
@@ -29,6 +30,7 @@ class Pruning:
                 files.remove(folder / marker)
             files.remove(folder)
         for path, photo_ids in self.photos.items():
+            files.remove(self.store.checksums(path.parent.name) / path.name)
             # Under the same name, so that a reader or a kill finds one version or the other.
             rest = files.read_parquet(path).filter(~pl.col("photo_id").is_in(photo_ids))
             files.write_parquet(path, rest, compression="uncompressed") if len(rest) else files.remove(path)
@@ -45,16 +47,16 @@ def plan_pruning(store: Store, keep: int, with_runs: bool) -> Pruning:
     kept[current.name] = "it is current"
 
     folders = [store.releases_folder / name for name in names if name not in kept]
+    shared = {store.release(name).shards for name in kept}
     for parent in BY_RELEASE:
-        folders += [
-            path for path in (store.root / parent).glob("*T*-*") if path.name not in kept and path.name <= names[-1]
-        ]
+        old = (path for path in (store.root / parent).glob("*T*-*") if path.name not in kept and path.name <= names[-1])
+        folders += [path for path in old if path not in shared]
     for run in sorted({run for run, _ in uses} - {run for run, name in uses if name in kept}) if with_runs else ():
         folders += [store.root / "predictions" / run, store.root / "epochs" / f"{run}.parquet", store.run(run)]
     scans = [folder for folder in store.scans.glob("*") if not (folder / "counts.json").exists()]
     folders += [folder for folder in (*store.drafts(), *scans) if _is_abandoned(folder)]
     return Pruning(
-        dict(sorted(kept.items())), [path for path in folders if path.exists()], _unneeded_photos(current, kept)
+        store, dict(sorted(kept.items())), [path for path in folders if path.exists()], _unneeded_photos(current, kept)
     )
 
 

@@ -36,7 +36,6 @@ EPOCHS: Schema = {
 PREDICTIONS: Schema = {
     "run": pl.String,
     "photo_id": pl.Int64,
-    "species_id": pl.Int64,
     "classes": pl.List(pl.Int64),
     "scores": pl.List(pl.Float32),
 }
@@ -63,6 +62,16 @@ RESULTS: Schema = (
     | {f"jsd{kind}": pl.Float64 for kind in ("", "_floor", "_train_species", "_all_species", "_b_train", "_a_test")}
     | {"verdict": pl.String, "inconclusive": pl.Boolean}
     | {"worst_group": pl.String, "worst_accuracy": pl.Float64, "worst_photos": pl.Int64, "note": pl.String}
+    | {"headline": pl.Boolean, "significant": pl.Boolean, "pairs": pl.Int64, "cause": pl.String}
+    | dict.fromkeys(
+        ["simultaneous_low", "simultaneous_high", "in_domain_all_photos", "effective_observers"], pl.Float64
+    )
+    | {"few_observers": pl.Boolean, "in_domain_left_out": pl.Int64}
+    | {f"{side}{name}": pl.Int64 for name in ("copies", "revisits", "unanswered") for side in ("", "in_domain_")}
+    | {f"{side}gain{end}": pl.Float64 for side in ("", "in_domain_") for end in ("", "_low", "_high")}
+    | dict.fromkeys(["gain_significant", "in_domain_gain_significant"], pl.Boolean)
+    | dict.fromkeys(["rank", "reference", "settings", "identity"], pl.String)
+    | {"scored_at": pl.Datetime("us", "UTC")}
 )
 
 GROUP_RESULTS: Schema = _EXPERIMENT | {

@@ -41,7 +41,7 @@ def _create_views(connection: duckdb.DuckDBPyConnection, schema: str, release: R
         wanted = wanted | _mentioned(views[name], set(tables))
     connection.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
     for name in wanted & tables.keys():
-        connection.execute(f"CREATE VIEW {schema}.{name} AS FROM {_read_parquet(tables[name])}")
+        connection.execute(f"CREATE VIEW {schema}.{name} AS {_select(connection, tables[name])}")
     for name in wanted & views.keys():
         definition = views[name].format_map({table: f"{schema}.{table}" for table in tables})
         connection.execute(f"CREATE VIEW {schema}.{name} AS {definition}")
@@ -71,10 +71,23 @@ def _mentioned(query: str, names: set[str]) -> set[str]:
     return names if asks_catalog or not words & names else words & names
 
 
-def _read_parquet(table: catalog.Table) -> str:
+def _select(connection: duckdb.DuckDBPyConnection, table: catalog.Table) -> str:
+    if not table.evolved:
+        return f"FROM {read_parquet(table)}"
+    import polars as pl
+
+    from divshift.schemas import SHARED
+
+    empty = connection.from_arrow(pl.DataFrame(schema=SHARED[table.folder.name]).to_arrow())
+    columns = list(map(identifier, empty.columns))
+    nulls = ", ".join(f"NULL::{kind} AS {name}" for name, kind in zip(columns, empty.types, strict=True))
+    return f"SELECT {', '.join(columns)} FROM (SELECT {nulls} WHERE false UNION ALL BY NAME FROM {read_parquet(table)})"
+
+
+def read_parquet(table: catalog.Table) -> str:
     # DuckDB reads each name as a glob.
     paths = [re.sub(r"([*?\[])", r"[\1]", str(path)) for path in files.parquet_files(table.folder)]
     hive = "hive_partitioning = false"
     if table.partitioned_by:
         hive = f"hive_partitioning = true, hive_types = {{'{table.partitioned_by}': VARCHAR}}"
-    return f"read_parquet([{', '.join(map(literal, paths))}], {hive})"
+    return f"read_parquet([{', '.join(map(literal, paths))}], {hive}, union_by_name = {table.evolved})"

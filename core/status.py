@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from divshift import files
+import divshift
+from divshift import files, identity
 from divshift.benchmark import Benchmark
 from divshift.dated_dumps import is_older, with_any_date, with_dump_chosen
 from divshift.errors import InputError, some
@@ -36,9 +37,12 @@ def status(store: Store) -> Iterator[Line]:
 def _inputs(release: Release) -> Iterator[Line]:
     if "observations_key" not in release.manifest:  # It was imported, and has no next month.
         return
+    if (version := release.manifest["versions"]["divshift"]) != divshift.__version__:
+        yield "inputs", "stale", f"DivShift {version} built it. Run `divshift build` or `divshift refresh`"
+        return
     try:
         newest = with_dump_chosen(with_any_date(release.config())).source.dump
-        changed = files.changed(release.manifest["inputs"])
+        changed = identity.changed(release.manifest["inputs"])
     except (InputError, OSError):
         yield "inputs", "unknown", "some cannot be reached from here"
         return

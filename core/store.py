@@ -19,7 +19,7 @@ from divshift.pointer import Pointer
 if TYPE_CHECKING:
     from divshift.config import Config
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,11 @@ class Release:
     @property
     def folder(self) -> UPath:
         return self.store.releases_folder / self.name
+
+    @property
+    def shards(self) -> UPath:
+        """Releases with the same tables share the shards of the first."""
+        return self.store.root / "cache" / "shards" / self.manifest.get("tables_of", self.name)
 
     @property
     def dump(self) -> str:
@@ -60,8 +65,8 @@ class Store:
     def photos(self, size: str) -> UPath:
         return self.root / "photos" / size
 
-    def shards(self, release: str, size: str) -> UPath:
-        return self.root / "cache" / "shards" / release / size
+    def checksums(self, size: str) -> UPath:
+        return self.root / "cache" / "checksums" / size
 
     @property
     def scans(self) -> UPath:
@@ -144,7 +149,7 @@ class Store:
             files.write_parquet(self.root / table / "schema.parquet", pl.DataFrame(schema=schema))
         created = datetime.now(UTC).isoformat(timespec="seconds")
         header = {"format": FORMAT, "release": draft.name, "created": created}
-        files.write_json(draft / "manifest.json", header | manifest)
+        files.write_json(draft / "manifest.json", header | manifest | header)
         return self.release(draft.name)
 
     def make_current(self, release: Release, seen: Pointer) -> Release:

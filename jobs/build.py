@@ -17,6 +17,7 @@ from divshift.jobs import stages
 from divshift.jobs.inputs import Inputs, check_inputs
 from divshift.jobs.manifest import Facts, check_enough, check_not_shrunk, describe_release
 from divshift.jobs.partitions import check_conditions
+from divshift.jobs.reuse import reused_release
 from divshift.jobs.scan import scanned
 from divshift.jobs.session import enable_sedona, sized_for, spark_session
 from divshift.store import Release, Store
@@ -37,10 +38,9 @@ def build_release(
     inputs: Inputs, store: Store, spark: SparkSession | None = None, successor_of: Release | None = None
 ) -> Release:
     """The dump may not be much smaller than that of the release which this one is to succeed."""
-    config = inputs.config
-    if same := store.find(key=inputs.key):
-        progress.say("Nothing has changed since this release was built")
-        return same
+    config, origin = inputs.config, inputs.keys | {"inputs": inputs.contents}
+    if reused := reused_release(store, config, origin):
+        return reused
 
     earlier = store.find(observations_key=inputs.observations_key)
     # While the JVM starts.
@@ -56,7 +56,7 @@ def build_release(
         with sized_for(spark, facts.photo_funnel["kept"] or facts.input_rows["observations"], ROWS_PER_TASK):
             has_photos = facts.input_rows["photos"] > 0
             facts = replace(facts, partitions=stages.write_partitions(spark, config, draft, has_photos))
-        return store.publish(draft, describe_release(config, facts, draft, spark.version) | inputs.origin)
+        return store.publish(draft, describe_release(config, facts, draft, spark.version) | origin)
 
 
 def _build_observations(

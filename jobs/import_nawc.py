@@ -17,7 +17,7 @@ from divshift.udfs import published
 def import_nawc(config: Config, store: Store, spark: SparkSession | None = None) -> Release:
     table = files.locate(config.source.dump)
     names = published.partitions_in(table)
-    return import_photos(config, store, spark, files.fingerprints([table]), published.convert, names)
+    return import_photos(config, store, spark, published.convert, names)
 
 
 if __name__ == "__main__":

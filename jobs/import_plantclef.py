@@ -15,9 +15,8 @@ from divshift.udfs import plantclef
 
 
 def import_plantclef(config: Config, store: Store, spark: SparkSession | None = None) -> Release:
-    folder = files.locate(config.source.dump)
-    listing = {str(folder): files.digest(plantclef.list_folder(folder))}
-    return import_photos(config, store, spark, listing, plantclef.convert, ["random"])
+    plantclef.list_folder(files.locate(config.source.dump))  # Refuses a wrong folder before Spark starts.
+    return import_photos(config, store, spark, plantclef.convert, ["random"])
 
 
 if __name__ == "__main__":

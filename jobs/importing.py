@@ -9,13 +9,15 @@ from pyspark.sql import functions as F
 from upath import UPath
 
 import divshift
-from divshift import files
+from divshift import files, identity
 from divshift.config import Config, Partition, Source
 from divshift.errors import InputError
+from divshift.identity import Decides
 from divshift.jobs import parquet, stages
 from divshift.jobs.build import ROWS_PER_TASK
-from divshift.jobs.manifest import Facts, describe_release
+from divshift.jobs.manifest import Facts, describe_release, release_keys
 from divshift.jobs.observations import SPECIES_COLUMNS, count_by_observer, derive_columns
+from divshift.jobs.reuse import reused_release
 from divshift.jobs.session import sized_for, spark_session
 from divshift.jobs.splits import split_key, split_of
 from divshift.jobs.tasks import run_tasks, spark_step
@@ -26,7 +28,6 @@ def import_photos(
     config: Config,
     store: Store,
     spark: SparkSession | None,
-    inputs: dict[str, str],
     convert: Callable[[Source, UPath, UPath, UPath], Counter[str]],
     names: list[str],
 ) -> Release:
@@ -34,10 +35,13 @@ def import_photos(
 
     With no such column, the one partition is split by the config's rule.
     """
-    key = files.digest(divshift.__version__, inputs, config.model_dump())
-    seen = store.pointer()
-    if same := store.find(key=key):
-        return store.make_current(same, seen)
+    seen, inputs = store.pointer(), identity.contents([files.locate(config.source.dump)])
+    deciding = identity.settings(config, Decides.SCAN, Decides.OBSERVATIONS)
+    origin = release_keys(identity.digest(divshift.__version__, *inputs.values(), deciding), config) | {
+        "inputs": inputs
+    }
+    if reused := reused_release(store, config, origin):
+        return store.make_current(reused, seen)
     with store.draft() as draft, spark_session(config, store, spark) as spark:
         with spark_step(spark, "Reading the table"):
             work = partial(convert, config.source, draft / stages.WORK, draft / "malformed")
@@ -46,8 +50,8 @@ def import_photos(
             facts = _write_tables(parquet.read(spark, draft / stages.WORK), names, config, draft, counts)
             leaks = count_leaks(parquet.read(spark, draft / "partitions", "name"))
         files.remove(draft / stages.WORK)
-        origin = {"key": key, "inputs": inputs, "observations_in_train_and_test": leaks}
-        release = store.publish(draft, describe_release(config, facts, draft, spark.version) | origin)
+        manifest = describe_release(config, facts, draft, spark.version) | {"observations_in_train_and_test": leaks}
+        release = store.publish(draft, manifest | origin)
     return store.make_current(release, seen)
 
 

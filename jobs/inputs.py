@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
-from typing import Any
+from itertools import chain
 
 from upath import UPath
 
 import divshift
-from divshift import files, progress
+from divshift import files, identity, progress
 from divshift.config import Config
 from divshift.dated_dumps import with_dump_chosen
 from divshift.delimited import column_names
 from divshift.errors import InputError, Problems
+from divshift.identity import Decides, digest, settings
+from divshift.jobs.manifest import release_keys
 from divshift.jobs.observations import BASE_COLUMNS
 from divshift.udfs.dump import TABLES, Piece, find_pieces
 from divshift.udfs.export_files import Export, check_export, find_export
@@ -27,7 +29,8 @@ class Inputs:
     config: Config
     dump: Dump
     layers: Layers
-    fingerprints: dict[str, str]
+    contents: dict[str, str]  # Of every file that is read, by its path.
+    columns: dict[str, object]  # The contents behind the regions and each layer.
     today: date
 
     @property
@@ -36,33 +39,19 @@ class Inputs:
 
     @property
     def scan_key(self) -> str:
-        """Builds with the same key keep the same rows of the dump."""
-        regions = self.layers.polygons[0].source.parts()
-        return files.digest(
-            divshift.__version__,
-            self.config.source.model_dump(exclude={"photos", "max_shrink"}),
-            self.config.filters.model_dump(exclude={"min_observations", "min_years", "licenses"}),
-            self.config.regions.model_dump(),
-            [self.fingerprints[str(path)] for path in (*_dump_files(self.dump, self.config), *regions)],
-        )
+        dump = [self.contents[str(path)] for path in _dump_files(self.dump, self.config)]
+        return digest(divshift.__version__, settings(self.config, Decides.SCAN), dump, self.columns["region"])
 
     @property
     def observations_key(self) -> str:
-        """Builds with the same key differ at most in their partitions."""
-        sections = self.config.model_dump(include={"filters", "layers", "events", "split"})
-        return files.digest(self.scan_key, sections, self.fingerprints)
+        return digest(self.scan_key, settings(self.config, Decides.OBSERVATIONS), list(self.columns.items()))
 
     @property
-    def key(self) -> str:
-        return files.digest(self.observations_key, self.config.model_dump())
-
-    @property
-    def origin(self) -> dict[str, Any]:
-        """What the manifest says of them."""
-        return {"key": self.key, "observations_key": self.observations_key, "inputs": self.fingerprints}
+    def keys(self) -> dict[str, str]:
+        return release_keys(self.observations_key, self.config) | {"observations_key": self.observations_key}
 
     def check_unchanged(self) -> None:
-        if changed := files.changed(self.fingerprints):
+        if changed := identity.changed(self.contents):
             raise InputError(f"{changed[0]}: the file changed while it was being read. Run the build again.")
 
 
@@ -75,8 +64,12 @@ def check_inputs(config: Config) -> Inputs:
     with problems:
         layers = checked_layers(config)
     problems.raise_any()
-    fingerprints = files.fingerprints([*_dump_files(dump, config), *layers.files()])
-    return Inputs(config, dump, layers, fingerprints, datetime.now(UTC).date())
+    with progress.step("Reading the inputs' contents", minor=True):
+        rasters, polygons = layers.raster_files(), (column.source.files() for column in layers.polygons)
+        contents = identity.contents(chain(_dump_files(dump, config), *polygons, *rasters.values()))
+        columns: dict[str, object] = {column.name: column.contents for column in layers.polygons}
+        columns |= {name: [contents[str(path)] for path in paths] for name, paths in rasters.items()}
+    return Inputs(config, dump, layers, contents, columns, datetime.now(UTC).date())
 
 
 def checked_layers(config: Config) -> Layers:

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from divshift import files, progress
+from divshift import files, identity, progress
 from divshift.errors import InputError
 
 SEDONA = "1.8.0"
@@ -125,5 +125,6 @@ def _fetch_jar(package: str, target: Path) -> None:
 
 def class_archive(java: Path, jars: Sequence[Path]) -> Path:
     """Where `divshift setup` keeps the classes that a build loads, ready parsed. It halves Spark's start."""
-    inputs = files.fingerprints(map(files.locate, [java / "bin/java", spark_home() / "jars", *jars]))
-    return Path(files.machine_cache().path, "classes", f"{files.digest(inputs)}.jsa")
+    # The JVM itself goes by the jars' times, and ignores an archive for others.
+    inputs = {str(path): path.stat().st_mtime for path in (java / "bin/java", spark_home() / "jars", *jars)}
+    return Path(files.machine_cache().path, "classes", f"{identity.digest(inputs)}.jsa")

@@ -13,6 +13,7 @@ import divshift
 from divshift import files
 from divshift.config import Config
 from divshift.errors import InputError
+from divshift.identity import Decides, digest, settings
 from divshift.store import Release
 from divshift.udfs.cleaning import REASONS
 
@@ -31,6 +32,12 @@ class Facts:
     @classmethod
     def of(cls, release: Release) -> Self:
         return cls(**{each.name: release.manifest[each.name] for each in fields(cls)})
+
+
+def release_keys(observations: str, config: Config) -> dict[str, str]:
+    """What names a release's tables, and what names the release, which also keeps its whole config."""
+    tables = digest(observations, settings(config, Decides.PARTITIONS))
+    return {"tables_key": tables, "key": digest(tables, config.model_dump())}
 
 
 def check_enough(config: Config, funnel: Counter[str], left: int) -> None:

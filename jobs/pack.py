@@ -27,7 +27,7 @@ BYTES_PER_TASK = 512 << 20
 def pack_photos(spark: SparkSession, release: Release, config: Config) -> int:
     """Pack the photos that are in a partition and in no shard yet. Returns their number."""
     size = config.photos.size
-    folder = release.store.shards(release.name, size)
+    folder = release.shards / size
     tables = parquet.release_tables(spark, release, "downloads", "partitions")
     fetched = tables["downloads"].where((F.col("size") == size) & (F.col("status") == "ok"))
     for earlier in shards.finished_packs(folder):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import Column, DataFrame, Observation, SparkSession
@@ -10,20 +11,25 @@ from pyspark.sql.types import StringType, StructType
 from upath import UPath
 
 from divshift import catalog, files
+from divshift.schemas import SHARED
 from divshift.store import Release
 
 
-def read(spark: SparkSession, folder: UPath, partitioned_by: str | None = None) -> DataFrame:
+def read(spark: SparkSession, folder: UPath, partitioned_by: str | None = None, evolved: bool = False) -> DataFrame:
     """Given the schema, Spark runs no job to find it, and leaves a region called 06 as text."""
-    with files.open_for_seeking(files.parquet_files(folder)[0]) as file:
-        schema = StructType()
-        for field in pq.read_schema(file):
-            # Spark 3.5 does not know Polars' kind of list.
-            kind = pa.list_(field.type.value_type) if pa.types.is_large_list(field.type) else field.type
-            schema.add(field.name, from_arrow_type(kind))
+    schema = StructType()
+    for field in pl.DataFrame(schema=SHARED[folder.name]).to_arrow().schema if evolved else _stored_schema(folder):
+        # Spark 3.5 does not know Polars' kind of list.
+        kind = pa.list_(field.type.value_type) if pa.types.is_large_list(field.type) else field.type
+        schema.add(field.name, from_arrow_type(kind))
     if partitioned_by:
         return spark.read.schema(schema.add(partitioned_by, StringType())).parquet(files.spark_url(folder))
     return spark.read.schema(schema).parquet(files.spark_url(folder), recursiveFileLookup=True)
+
+
+def _stored_schema(folder: UPath) -> pa.Schema:
+    with files.open_for_seeking(files.parquet_files(folder)[0]) as file:
+        return pq.read_schema(file)
 
 
 def write(rows: DataFrame, folder: UPath) -> None:
@@ -46,11 +52,11 @@ class Counted:
 
 def release_tables(spark: SparkSession, release: Release, *names: str) -> dict[str, DataFrame]:
     """The named tables and views of a release, or all of them."""
-    stored, views = catalog.tables(release), catalog.views(release)
+    stored, views = catalog.tables(release), catalog.views(release, "spark")
 
     def frame(name: str) -> DataFrame:
         if name in stored:
-            return read(spark, stored[name].folder, stored[name].partitioned_by)
+            return read(spark, stored[name].folder, stored[name].partitioned_by, stored[name].evolved)
         return spark.sql(views[name], None, **{each: frame(each) for each in stored if f"{{{each}}}" in views[name]})
 
     return {name: frame(name) for name in names or (*stored, *views)}

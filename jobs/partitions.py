@@ -1,5 +1,7 @@
 """Assigns labelled photos to partitions."""
 
+from collections.abc import Iterable
+
 import pyarrow as pa
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -22,7 +24,20 @@ def check_conditions(spark: SparkSession, config: Config, layer_types: dict[str,
     for name, rule in config.partitions.items():
         with problems:
             _check_condition(empty, name, rule)
+    with problems:
+        check_names_differ(config)
     problems.raise_any()
+
+
+def check_names_differ(config: Config, found: Iterable[tuple[str, ...]] = ()) -> None:
+    """Two rules must not give one name. `found` has the rule and name of each partition that the data gave."""
+    rules: dict[str, str] = {}
+    for rule, name in (*config.named_partitions(), *found):
+        if (other := rules.setdefault(name, rule)) != rule:
+            raise InputError(
+                f'partitions."{other}" and partitions."{rule}" both give a partition named {name}. '
+                'Rename one, or put a word before the *, as in "zone_*".'
+            )
 
 
 def rule_columns(partitions: dict[str, Partition]) -> dict[str, tuple[str, Partition]]:

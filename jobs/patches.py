@@ -6,11 +6,13 @@ spark-submit jobs/patches.py --store STORE
 import sys
 from collections import Counter
 from functools import partial
+from itertools import chain
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from upath import UPath
 
-from divshift import files, shards
+from divshift import catalog, files, identity, shards
 from divshift.config import Config
 from divshift.errors import InputError
 from divshift.jobs import parquet
@@ -18,16 +20,27 @@ from divshift.jobs.build import ROWS_PER_TASK
 from divshift.jobs.observations import in_bands
 from divshift.jobs.pack import plan_shards, write_pack
 from divshift.jobs.session import sized_for, spark_session
+from divshift.patch_packs import note_patches, patches_folder
 from divshift.store import Release
-from divshift.udfs.patches import attach_patches, describe_sources
+from divshift.udfs.patches import attach_patches, describe_sources, source_files
+from divshift.udfs.rasters import Raster
 
 
 def patches(release: Release, config: Config, spark: SparkSession | None = None) -> Counter[str]:
     """Counts the `photos`, which here are patches, and how many of them are `empty`. Nothing if they are there."""
     settings, sources = config.patches, describe_sources(config.patches)
-    folder = release.store.shards(release.name, settings.name)
-    if shards.finished_packs(folder):
-        return Counter()
+    read = source_files(settings, sources)
+    inputs = identity.contents(chain(*read.values()))
+    folder = patches_folder(release, settings, {name: [inputs[str(path)] for path in read[name]] for name in read})
+    counts = Counter[str]() if shards.finished_packs(folder) else _pack(release, config, sources, folder, spark)
+    note_patches(release, settings, folder, inputs)
+    return counts
+
+
+def _pack(
+    release: Release, config: Config, sources: dict[str, list[Raster]], folder: UPath, spark: SparkSession | None
+) -> Counter[str]:
+    settings = config.patches
 
     def with_patches(index: DataFrame) -> DataFrame:
         neighbours = in_bands(index).sortWithinPartitions(F.floor(F.col("latitude") * 100), "longitude")
@@ -40,7 +53,7 @@ def patches(release: Release, config: Config, spark: SparkSession | None = None)
         sized_for(spark, release.manifest["rows"]["observations"], ROWS_PER_TASK),
     ):
         tables = parquet.release_tables(spark, release, "observations", "partitions")
-        number = F.conv(F.substring(F.md5("observation_uuid"), 1, 15), 16, 10).cast("long").alias("photo_id")
+        number = F.expr(catalog.OBSERVATION_NUMBER["spark"]).alias("photo_id")
         size = F.lit(settings.size**2 * settings.bands).alias("bytes")
         places = (
             tables["observations"]

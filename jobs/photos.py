@@ -72,15 +72,15 @@ def _lacking(spark: SparkSession, release: Release, config: Config, retry: bool,
 
 
 def _fetch(lacking: DataFrame, release: Release, config: Config, tasks: int) -> Counter[str]:
-    source, folder = config.source.photos, release.store.photos(config.photos.size)
+    source, store = config.source.photos, release.store
     limits = config.photos.model_copy(update={rate: getattr(config.photos, rate) / tasks for rate in RATES})
 
     def fetch(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         wanted = (photo for batch in batches for photo in zip(*batch.to_pydict().values(), strict=True))
-        yield counts_batch(fetch_photos(wanted, source, limits, folder))
+        yield counts_batch(fetch_photos(wanted, source, limits, store))
 
     def tried() -> int:
-        return sum(int(path.stem.rpartition("-")[2]) for path in files.parquet_files(folder))
+        return sum(int(path.stem.rpartition("-")[2]) for path in files.parquet_files(store.photos(limits.size)))
 
     before = tried()
     lacking.sparkSession.sparkContext.setJobDescription("Fetching photos")

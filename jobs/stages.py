@@ -14,8 +14,9 @@ from divshift.errors import InputError, Problems
 from divshift.jobs import observations as transforms
 from divshift.jobs import parquet
 from divshift.jobs.manifest import Facts
-from divshift.jobs.partitions import memberships, rule_columns
+from divshift.jobs.partitions import check_names_differ, memberships, rule_columns
 from divshift.jobs.polygon_join import join_polygons
+from divshift.jobs.reuse import OBSERVATION_TABLES
 from divshift.jobs.scan import Scan
 from divshift.jobs.tasks import for_each_task, spark_step
 from divshift.schemas import FUNNEL, PARTITIONS
@@ -122,7 +123,7 @@ def write_funnel(funnel: Counter[str], draft: UPath) -> None:
 
 def copy_observations(earlier: Release, draft: UPath) -> Facts:
     with progress.step(f"Copying the observations of release {earlier.name}"):
-        for table in ("observations", "photos", "species", "funnel", "malformed", "outline"):
+        for table in OBSERVATION_TABLES:
             files.copy_table(earlier.folder / table, draft / table)
     return Facts.of(earlier)
 
@@ -138,7 +139,10 @@ def write_partitions(spark: SparkSession, config: Config, draft: UPath, has_phot
 def save_partitions(members: DataFrame, rules: dict[str, Partition], config: Config, draft: UPath) -> dict[str, int]:
     """Returns each partition's number of photos."""
     folder = draft / "partitions"
-    sizes = for_each_task(members, partial(writing.write_partitions, folder, rule_columns(rules)))
+    by_rule = for_each_task(members, partial(writing.write_partitions, folder, rule_columns(rules)))
+    named = {tuple(key.split("/", 1)): size for key, size in by_rule.items()}
+    check_names_differ(config, named)
+    sizes = {name: size for (_, name), size in named.items()}
     if not sizes:
         files.write_parquet(folder / "name=none" / "schema.parquet", pl.DataFrame(schema=PARTITIONS))
-    return {name: 0 for name in config.partition_names() if "*" not in name} | dict(sorted(sizes.items()))
+    return {name: 0 for _, name in config.named_partitions()} | dict(sorted(sizes.items()))

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import divshift
-from divshift import files, progress, s3
+from divshift import files, identity, progress, s3
 from divshift.errors import InputError, suggest
 from divshift.jobs import jvm
 
@@ -50,7 +50,7 @@ def pack_libraries() -> Path:
     own = {name: path for name, path in own.items() if "__pycache__" not in name}
     libraries = _needed(distribution("divshift"), "spark", {})
     versions = {name: library.version for name, library in libraries.items()}
-    name = files.digest(versions, files.fingerprints(map(files.locate, own.values())))
+    name = identity.digest(versions, identity.contents(map(files.locate, own.values())))
     archive = Path(files.machine_cache().path, "shipped", f"divshift-{name}.tar")
     if not archive.exists():
         archive.parent.mkdir(parents=True, exist_ok=True)

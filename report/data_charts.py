@@ -7,6 +7,7 @@ from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from divshift.benchmark import Benchmark
 from divshift.report.figure import GREEN, GREY, ORANGE, Chart, height_for, short
+from divshift.report.studied import counted
 from divshift.sql import identifier
 
 MOST_BARS = 40
@@ -18,11 +19,14 @@ def data_charts(benchmark: Benchmark) -> Iterator[Chart]:
         Chart("The funnel", "Each observation, under the first rule that it fails."), dict(funnel.rows()), "kept"
     )
     sizes = sorted(benchmark.manifest["partitions"].items(), key=lambda entry: -entry[1])
-    yield _bars(Chart("Partition sizes", "Labelled photos."), dict(sizes[:MOST_BARS]))
+    which = f", in the largest {MOST_BARS}" if len(sizes) > MOST_BARS else ""
+    yield _bars(Chart("Partition sizes", f"Labelled {counted(benchmark)}{which}."), dict(sizes[:MOST_BARS]))
     yield _ranked(
         benchmark, Chart("The long tail", "Species, from the commonest to the rarest."), "species_id", "species"
     )
-    yield _ranked(benchmark, Chart("By observer", "Observers, from the busiest down."), "observer_id", "observers")
+    yield _ranked(
+        benchmark, Chart("By observer", "Named observers, from the busiest down."), "observer_id", "observers"
+    )
     yield _by_day(benchmark)
 
 
@@ -60,7 +64,9 @@ def _by_day(benchmark: Benchmark) -> Chart:
     during = " OR ".join(f"coalesce({identifier(event)}, false)" for event in events) or "false"
     query = f"SELECT observed_on, count(*) AS n, bool_or({during}) AS event FROM observations GROUP BY 1 ORDER BY 1"
     days = benchmark.frame(query).drop_nulls()
-    chart = Chart("By day", "Observations on each day." + f" Orange days are in {' or '.join(events)}." * bool(events))
+    chart = Chart(
+        "By day", "Dated observations on each day." + f" Orange days are in {' or '.join(events)}." * bool(events)
+    )
     with chart.drawn(2.8) as axes:
         for colour, rows in ((GREEN, days.filter(event=False)), (ORANGE, days.filter(event=True))):
             axes.vlines(rows["observed_on"].to_numpy(), 0, rows["n"], color=colour, linewidth=0.6, rasterized=True)

@@ -101,12 +101,12 @@ def maps(benchmark: Benchmark) -> Iterator[Chart]:
     atlas, config = Atlas(benchmark), benchmark.manifest["config"]
     if atlas.centre is None:
         return
-    for (species,) in benchmark.frame(
-        "SELECT DISTINCT species FROM ranges WHERE release = ? ORDER BY 1", [benchmark.release.name]
-    ).rows():
-        chart = Chart(f"Predicted range of {species}", "The chance that an observation made here is of this species.")
-        rows = f"ranges WHERE release = {literal(benchmark.release.name)} AND species = {literal(species)}"
-        yield shaded(atlas, chart, atlas.cells("avg(probability)", rows))
+    query = "SELECT DISTINCT species, run FROM ranges WHERE release = ? ORDER BY ALL"
+    for species, run in benchmark.frame(query, [benchmark.release.name]).rows():
+        caption = f"Run {run}'s chance that an observation made here is of this species, among those that it knows."
+        wanted = {"release": benchmark.release.name, "species": species, "run": run}
+        rows = "ranges WHERE " + " AND ".join(f"{column} = {literal(value)}" for column, value in wanted.items())
+        yield shaded(atlas, Chart(f"Predicted range of {species}", caption), atlas.cells("avg(probability)", rows))
     yield shaded(atlas, Chart("Observation density", "Observations in each cell."), atlas.cells("count(*)"), log=True)
     for pattern, layer in list(config["layers"].items())[:MOST_LAYERS]:
         name = next(name for name in benchmark.manifest["layers"] if fnmatchcase(name, pattern))

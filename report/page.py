@@ -10,6 +10,7 @@ from upath import UPath
 from divshift import files, progress
 from divshift.benchmark import Benchmark
 from divshift.report import formats
+from divshift.report.concentration import concentration
 from divshift.report.data_charts import data_charts
 from divshift.report.findings import findings
 from divshift.report.maps import maps
@@ -23,7 +24,7 @@ SHOWN_ROWS = 200
 
 def write_report(benchmark: Benchmark, recipe: str | None = None) -> UPath:
     """Returns the page's path. Its tables are also written beside it."""
-    studied, folder = Studied(benchmark, recipe), benchmark.release.store.report(benchmark.release.name)
+    studied, folder = Studied.stored(benchmark, recipe), benchmark.release.store.report(benchmark.release.name)
     with progress.step("Writing the report", minor=True), duckdb.connect() as connection:
         main, paper, data = map(
             _filled,
@@ -37,7 +38,8 @@ def write_report(benchmark: Benchmark, recipe: str | None = None) -> UPath:
             "page.html.j2",
             manifest=benchmark.manifest,
             recipe=studied.recipe,
-            findings=list(findings(studied)),
+            items=studied.items,
+            findings=[*findings(studied), concentration(benchmark)],
             sections=[
                 {"title": "Results", "charts": list(result_charts(studied)), "tables": main, "folded": paper},
                 {"title": "Data", "charts": list(data_charts(benchmark)), "tables": [], "folded": data},

@@ -12,21 +12,24 @@ from divshift.report.studied import PAIR_NAME, SHIFTS, Studied
 
 
 def result_charts(studied: Studied) -> Iterator[Chart]:
-    if len(shifted := studied.scored().filter(SHIFTS).with_columns(PAIR_NAME)):
-        yield _diffs(shifted)
-        yield _diffs_against_jsd(shifted)
-    if len(scored := studied.scored(comparison="paper")):
-        yield _heat_map(scored)
-    if len(studied.epochs):
-        yield _curves(studied.epochs)
+    if len(compared := studied.compared.with_columns(PAIR_NAME)):
+        yield _diffs(compared, studied.accuracy)
+        yield _diffs_against_jsd(compared)
+    if len(scored := studied.like_headlines(studied.plain, "paper")):
+        yield _heat_map(scored, studied.accuracy)
+    for curves in studied.epochs.partition_by("chosen_by", maintain_order=True):
+        yield _curves(curves)
 
 
 def _colour(row: dict[str, float]) -> str:
-    return GREY if row["inconclusive"] else ORANGE if row["diff"] < 0 else GREEN
+    return (ORANGE if row["diff"] < 0 else GREEN) if row["significant"] else GREY
 
 
-def _diffs(shifted: pl.DataFrame) -> Chart:
-    chart = Chart("What each shift costs", "The matched change in top-1 accuracy. A grey interval holds zero.")
+def _diffs(shifted: pl.DataFrame, accuracy: str) -> Chart:
+    caption = (
+        f"The matched change in {accuracy}. Only one that is beyond noise, given all its bias's pairs, has a colour."
+    )
+    chart = Chart("The change in each pair", caption)
     with chart.drawn(max(height_for(len(shifted)), 3.4)) as axes:
         for place, row in enumerate(shifted.iter_rows(named=True)):
             axes.plot([row["diff_low"], row["diff_high"]], [place, place], color=_colour(row), linewidth=2)
@@ -41,7 +44,7 @@ def _diffs(shifted: pl.DataFrame) -> Chart:
 
 
 def _diffs_against_jsd(shifted: pl.DataFrame) -> Chart:
-    caption = "Pairs keep their numbers. Inside the wedge a bias is weak: the species change more than accuracy."
+    caption = "The same matched diffs, by their numbers. Inside the wedge, a diff is smaller than its JSD."
     chart = Chart("Accuracy against species", caption)
     with chart.drawn(3.4) as axes:
         widest = max(shifted["jsd"].to_numpy().max() * 1.15, 0.1)
@@ -55,16 +58,16 @@ def _diffs_against_jsd(shifted: pl.DataFrame) -> Chart:
     return chart
 
 
-def _heat_map(scored: pl.DataFrame) -> Chart:
+def _heat_map(scored: pl.DataFrame, accuracy: str) -> Chart:
     shifted = scored.filter(SHIFTS)
     # Where a bias compares two models, `in_domain` is the other one's, on the same photos.
-    at_home = shifted.filter(pl.col("in_domain_photos") != pl.col("photos"))
+    at_home = shifted.filter(reference="same_model")
     cells = {(train, train): value for train, value in at_home.select("train", "in_domain").iter_rows()}
     cells |= {(train, test): value for train, test, value in scored.select("train", "test", "shifted").iter_rows()}
     trains = list(dict.fromkeys(scored["train"]))
     tests = list(dict.fromkeys([*(name for name in trains if (name, name) in cells), *scored["test"]]))
     grid = np.array([[cells.get((train, test), np.nan) for test in tests] for train in trains])
-    chart = Chart("Train by test", "Top-1 accuracy in percent, on the species that were trained on.")
+    chart = Chart("Train by test", f"The {accuracy} in percent, on the species that were trained on.")
     with chart.drawn(height_for(len(trains)) + 1) as axes:
         axes.pcolormesh(grid, cmap="YlGn", vmin=0, vmax=1, edgecolor="white", linewidth=0.5)
         for (row, column), value in np.ndenumerate(grid):
@@ -81,7 +84,8 @@ def _heat_map(scored: pl.DataFrame) -> Chart:
 
 def _curves(epochs: pl.DataFrame) -> Chart:
     runs = epochs.partition_by("run", maintain_order=True)
-    chart = Chart("Training curves", "Top-1 accuracy on validation photos. A dot marks the checkpoint that was kept.")
+    top = epochs["chosen_by"].str.extract(r"top(\d+)")[0]
+    chart = Chart("Training curves", f"Top-{top} accuracy on validation. A dot marks the checkpoint that was kept.")
     with chart.drawn(max(height_for(len(runs)), 3.4)) as axes:
         for number, run in enumerate(runs):
             colour, kept = colormaps["tab20"](number * 2 % 20 + number // 10 % 2), run.filter("kept")

@@ -1,43 +1,80 @@
 """The results that a report is about: one release's, under one recipe."""
 
 from functools import cached_property
+from typing import Self
 
 import polars as pl
 
 from divshift.benchmark import Benchmark
 from divshift.errors import InputError, suggest
 from divshift.stats.pair import TOO_SMALL
-from divshift.stats.study import OPEN_SET, PLAIN
+from divshift.stats.remedies import PLAIN
+from divshift.stats.study import OPEN_SET
 
 PAIR = ["bias", "train", "test"]
 SHIFTS = pl.col("train") != pl.col("test")
 PAIR_NAME = pl.format("{} → {}", "train", "test").alias("pair")
+PAIR_OR_BASELINE = pl.when(SHIFTS).then(PAIR_NAME).otherwise("train").alias("pair")
+TOP = pl.col("metric").str.extract(r"^top(\d+)").cast(pl.Int64).alias("top")
+# Rows of format 1 have no `headline`, and were all judged by this.
+HEADLINE = pl.col("headline").fill_null((pl.col("metric") == "top1_obs") & (pl.col("comparison") == "matched"))
+FINDING = (
+    pl.when("significant")
+    .then(pl.lit("beyond noise"))
+    .when("few_observers")
+    .then(pl.lit("few observers"))
+    .when(pl.col("significant").is_not_null())
+    .then(pl.lit("within noise"))
+    .alias("finding")
+)
 
 
 class Studied:
-    def __init__(self, benchmark: Benchmark, recipe: str | None) -> None:
-        """`recipe` is a name or part of one. Of those that match, the one with the most results is taken."""
-        self.benchmark, self.config = benchmark, benchmark.release.config()
-        stored = benchmark.frame("FROM results WHERE release = ?", [benchmark.release.name])
-        self.open_set = stored.filter(bias=OPEN_SET).sort("recipe", "train", "test", "remedy")
-        stored = stored.filter(pl.col("bias") != OPEN_SET)
-        place = {name: index for index, name in enumerate(self.config.biases)}
+    def __init__(self, benchmark: Benchmark, results: pl.DataFrame, recipe: str | None = None) -> None:
+        """`recipe` is a name or part of one. With none, or several that match, the most fitting is taken."""
+        self.benchmark = benchmark
+        self.open_set = results.filter(bias=OPEN_SET).sort("recipe", "train", "test", "remedy")
+        results = results.filter(pl.col("bias") != OPEN_SET)
+        place = {name: index for index, name in enumerate(benchmark.manifest["config"]["biases"])}
         by_bias = pl.col("bias").replace_strict(place, default=len(place), return_dtype=pl.Int32)
-        self.all_recipes = stored.sort(by_bias, *PAIR, "seed", "remedy", "recipe")
-        counts = stored.group_by("recipe").agg(pl.col("shifted").count(), photos=pl.col("set_size").is_null().all())
-        counts = counts.sort(pl.col("photos") & (pl.col("shifted") > 0), "shifted", "recipe", descending=True)
-        names = counts["recipe"].to_list()
-        matches = [name for name in names if recipe is None or recipe in name]
-        if recipe and not matches:
-            raise InputError(f"--recipe: this release has no results for {recipe}. {suggest(recipe, names)}")
-        self.recipe: str | None = recipe if recipe in names else next(iter(matches), None)
+        self.all_recipes = results.sort(by_bias, *PAIR, "seed", "remedy", "recipe", maintain_order=True)
+        self.recipe = _choose_recipe(results, recipe)
         self.all_seeds = self.all_recipes.filter(pl.col("recipe").eq_missing(self.recipe))
         self.results = self.all_seeds.filter(pl.col("seed") == pl.col("seed").min().over(PAIR))
         self.plain = self.results.filter(remedy=PLAIN)
 
-    def scored(self, metric: str = "top1_obs", comparison: str = "matched") -> pl.DataFrame:
-        """A row for each pair that the plain model has an accuracy for."""
-        return self.plain.filter(pl.col("shifted").is_not_null(), metric=metric, comparison=comparison)
+    @classmethod
+    def stored(cls, benchmark: Benchmark, recipe: str | None) -> Self:
+        return cls(benchmark, benchmark.frame("FROM results WHERE release = ?", [benchmark.release.name]), recipe)
+
+    @cached_property
+    def headlines(self) -> pl.DataFrame:
+        """The matched Obs row by which each scored pair or baseline is judged, with its K as `top`."""
+        return self.plain.filter(HEADLINE, pl.col("shifted").is_not_null()).with_columns(TOP)
+
+    @cached_property
+    def compared(self) -> pl.DataFrame:
+        """The headlines that have a diff, with the `paper_diff` and `paper_verdict` of the same metric."""
+        as_in_paper = self.plain.filter(comparison="paper").select(
+            *PAIR, "metric", paper_diff="diff", paper_verdict="verdict", paper_inconclusive="inconclusive"
+        )
+        return self.headlines.drop_nulls("diff").join(as_in_paper, on=[*PAIR, "metric"], maintain_order="left")
+
+    def like_headlines(self, rows: pl.DataFrame, comparison: str = "matched") -> pl.DataFrame:
+        """Those of some rows that have the metric of their pair's headline."""
+        rows = rows.filter(comparison=comparison).with_columns(TOP)
+        return rows.join(self.headlines, on=[*PAIR, "metric"], how="semi", maintain_order="left")
+
+    @cached_property
+    def accuracy(self) -> str:
+        """The name of the headlines' metric."""
+        tops = self.headlines["top"].unique().sort().to_list() or [1]
+        return f"top-{tops[0]} accuracy" + "".join(f" (top-{k} for a model of many species)" for k in tops[1:])
+
+    @cached_property
+    def items(self) -> str:
+        """What is scored."""
+        return "observations" if self.results["set_size"].count() else counted(self.benchmark)
 
     @cached_property
     def pairs(self) -> pl.DataFrame:
@@ -50,12 +87,37 @@ class Studied:
 
     @cached_property
     def groups(self) -> pl.DataFrame:
-        query = "FROM group_results WHERE release = ? AND recipe = ? AND remedy = ? AND train != test"
+        query = "FROM group_results WHERE release = ? AND recipe = ? AND remedy = ?"
         rows = self.benchmark.frame(query, [self.benchmark.release.name, self.recipe, PLAIN])
-        return rows.join(self.pairs.select(*PAIR, "seed"), on=[*PAIR, "seed"]).sort(*PAIR, "kind", "value")
+        return rows.join(self.compared.select(*PAIR, "seed"), on=[*PAIR, "seed"]).sort(*PAIR, "kind", "value")
 
     @cached_property
     def epochs(self) -> pl.DataFrame:
+        """The plain models' curves, with what each one's checkpoint was `chosen_by`."""
         names = self.plain.unique("run", keep="last").select("run", partition="train")
-        curves = self.benchmark.frame("SELECT * EXCLUDE partition FROM epochs")
-        return curves.join(names, on="run").sort("partition", "epoch")
+        rules = [(record["run"], record["chosen_by"]) for record in self.benchmark.release.store.run_records()]
+        curves = self.benchmark.frame("SELECT * EXCLUDE partition FROM epochs WHERE validation_accuracy IS NOT NULL")
+        chosen = pl.DataFrame(rules, dict.fromkeys(["run", "chosen_by"], pl.String), orient="row")
+        return curves.join(names, on="run").join(chosen, on="run").sort("partition", "epoch")
+
+
+def counted(benchmark: Benchmark) -> str:
+    """What a partition holds. Where a source has no photos, each observation stands for one."""
+    return "photos" if benchmark.manifest["rows"]["photos"] else "observations"
+
+
+def _choose_recipe(results: pl.DataFrame, wanted: str | None) -> str | None:
+    preferences = {
+        "scored": pl.col("shifted").count() > 0,
+        "of_photos": pl.col("set_size").count() == 0,
+        "of_this_format": pl.col("identity").count() > 0,
+        "as_built": pl.col("settings").count() == 0,
+        "figures": pl.col("shifted").count(),
+        "latest": pl.col("scored_at").max(),
+    }
+    ranked = results.group_by("recipe").agg(**preferences).sort(*preferences, "recipe", descending=True)
+    names = ranked["recipe"].to_list()
+    matches = [name for name in names if wanted is None or wanted in name]
+    if wanted and not matches:
+        raise InputError(f"--recipe: this release has no results for {wanted}. {suggest(wanted, names)}")
+    return wanted if wanted in names else next(iter(matches), None)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from divshift.benchmark import Benchmark
-from divshift.report.studied import PAIR, PAIR_NAME, SHIFTS, Studied
-from divshift.stats.study import PLAIN
+from divshift.report.studied import FINDING, HEADLINE, PAIR, PAIR_NAME, PAIR_OR_BASELINE, SHIFTS, Studied, counted
+from divshift.stats.remedies import PLAIN
 
 PAPER_METRICS = ("obs", "spec", "wgt", "luc")
+ENDS = ("", "_low", "_high")
 LOSERS, MIN_PHOTOS_A_SIDE = 15, 5
 
 
@@ -22,28 +23,37 @@ class Table:
 
 
 def result_tables(studied: Studied) -> Iterator[Table]:
-    matched = studied.scored().filter(SHIFTS)
+    doubt = pl.when("paper_inconclusive").then(pl.lit(", inconclusive")).otherwise(pl.lit(""))
     yield Table(
         "verdicts",
         "Verdicts",
-        "Top-1 accuracy on the species that both test sets hold. Mix and appearance add up to the diff.",
-        matched.select(
-            *(PAIR_NAME, "in_domain", "shifted", "diff", "diff_low", "diff_high"),
-            pl.when("inconclusive").then(pl.col("verdict") + ", inconclusive").otherwise("verdict").alias("verdict"),
-            *("mix", "appearance", "jsd", "coverage", "all_photos"),
+        f"The {studied.accuracy} on the species that both test sets hold, with each pair's own 95% interval. "
+        "Mix and appearance add up to the diff. The paper's diff and verdict are on all the trained species.",
+        studied.compared.select(
+            *(PAIR_NAME, "in_domain", "shifted", "diff", "diff_low", "diff_high", FINDING, "mix", "appearance"),
+            *("paper_diff", "jsd", pl.col("paper_verdict") + doubt, "coverage", "all_photos"),
         ),
     )
+    changed = studied.like_headlines(studied.results).filter(pl.col("remedy") != PLAIN).drop_nulls("gain")
+    sides = {"shifted": "gain", "in_domain": "in_domain_gain"}
+    clear = [pl.when(f"{gain}_significant").then(pl.lit(side.replace("_", " "))) for side, gain in sides.items()]
     yield Table(
         "remedies",
         "Controls and remedies",
-        "Top-1 accuracy over all shifted test photos, for the plain model and for each change to it.",
-        _wide(studied.results.filter(SHIFTS, metric="top1_obs", comparison="matched"), "remedy", "all_photos", PLAIN),
+        f"What each adds to the plain model's {studied.accuracy} on each side, over all the test {studied.items} "
+        "that both are scored on, with its own 95% interval. Beyond noise allows for every pair and remedy.",
+        changed.select(
+            *(PAIR_NAME, "remedy"),
+            *(pl.col(gain + end).alias(f"{side}_gain{end}") for side, gain in sides.items() for end in ENDS),
+            beyond_noise=pl.concat_str(clear, separator=", ", ignore_nulls=True),
+        ),
     )
     losses = studied.groups.filter(pl.min_horizontal("photos", "in_domain_photos") >= MIN_PHOTOS_A_SIDE, kind="species")
     yield Table(
         "species",
-        "The species that lose most",
-        f"Top-1 accuracy of species with at least {MIN_PHOTOS_A_SIDE} test photos on each side.",
+        "The largest falls seen in single species",
+        f"Top-1 accuracy, of species with at least {MIN_PHOTOS_A_SIDE} test {studied.items} on each side. "
+        "Among so many small samples, chance alone gives large falls: these are leads, and not findings.",
         losses.select(
             pl.col("value").alias("species"),
             *(PAIR_NAME, "in_domain", "shifted", (pl.col("shifted") - pl.col("in_domain")).alias("diff")),
@@ -57,12 +67,16 @@ def result_tables(studied: Studied) -> Iterator[Table]:
 
 def challenge_tables(studied: Studied) -> Iterator[Table]:
     def wide(rows: pl.DataFrame, *index: str) -> pl.DataFrame:
-        rows = rows.filter(pl.col("seed") == pl.col("seed").min()).drop_nulls("shifted")
-        return rows.pivot("metric", index=["train", "test", *index], values="shifted")
+        rows = rows.filter(pl.col("seed") == pl.col("seed").min().over("train", "test", *index)).drop_nulls("shifted")
+        # A pair may be in several biases, with the same figures.
+        return rows.pivot("metric", index=["train", "test", *index], values="shifted", aggregate_function="first")
 
     places = studied.all_recipes.filter(pl.col("set_size").is_not_null(), remedy=PLAIN)
     yield Table(
-        "places", "Species at a place", "GeoLifeCLEF's metrics, over all test observations.", wide(places, "recipe")
+        "places",
+        "Species at a place",
+        "GeoLifeCLEF's metrics, over the scored test observations of every species.",
+        wide(places, "recipe"),
     )
     caption = "PlantCLEF's mean average precisions, and how well unknown species are told apart. None is plain softmax."
     yield Table("open-set", "Open set", caption, wide(studied.open_set, "recipe", "remedy"))
@@ -73,7 +87,7 @@ def paper_tables(studied: Studied) -> Iterator[Table]:
     distances = studied.pairs.select("bias", PAIR_NAME, "jsd")
     for comparison, title in (("paper", "Diffs as in the paper's Table 1"), ("matched", "Matched diffs")):
         diffs = _wide(headline.filter(SHIFTS, comparison=comparison), "metric", "diff")
-        caption = "Shifted less in-domain accuracy. A diff larger than its JSD is a strong bias."
+        caption = "Shifted less in-domain accuracy, noise included. The paper calls a diff larger than its JSD strong."
         yield Table(
             f"diffs-{comparison}", title, caption, diffs.join(distances, on=["bias", "pair"], maintain_order="left")
         )
@@ -86,7 +100,25 @@ def paper_tables(studied: Studied) -> Iterator[Table]:
         "Sizes and species distances",
         "The JSD between training and shifted test photos, what no shift would give, and its other forms.",
         studied.pairs.select(
-            "bias", PAIR_NAME, "train_photos", "photos", "species", "observers", "coverage", pl.col("^jsd.*$")
+            "bias",
+            PAIR_NAME,
+            "train_photos",
+            "photos",
+            "species",
+            "observers",
+            "effective_observers",
+            "coverage",
+            pl.col("^jsd.*$"),
+        ),
+    )
+    yield Table(
+        "twins",
+        "Left out of scoring",
+        "Test photos of an observation that the model learnt from, with the same bytes as a photo that it learnt from "
+        "(copies), or by the same observer of the same species at the same spot (revisits).",
+        studied.pairs.drop_nulls("revisits").select(
+            PAIR_NAME,
+            *(f"{side}{count}" for side in ("in_domain_", "") for count in ("left_out", "copies", "revisits")),
         ),
     )
     yield Table(
@@ -100,19 +132,21 @@ def paper_tables(studied: Studied) -> Iterator[Table]:
     yield Table(
         "worst-groups",
         "Worst groups",
-        "The least accurate species, land use and ecoregion on the shifted side.",
+        "The species, land use and ecoregion with the lowest top-1 accuracy seen. A small one may be there by chance.",
         as_in_paper.filter(pl.col("metric").is_in(["top1_spec", "top1_luc", "top1_eco"]))
         .drop_nulls("worst_group")
-        .select(PAIR_NAME, "metric", "worst_group", "worst_accuracy", "worst_photos"),
+        .select(PAIR_OR_BASELINE, "metric", "worst_group", "worst_accuracy", "worst_photos"),
     )
-    diffs = studied.all_recipes.filter(SHIFTS, remedy=PLAIN, metric="top1_obs", comparison="matched").drop_nulls("diff")
+    diffs = studied.all_recipes.filter(HEADLINE, remedy=PLAIN).drop_nulls("diff")
     diff = pl.col("diff")
-    spread = diffs.group_by(PAIR_NAME, "recipe", maintain_order=True).agg(
+    spread = diffs.group_by("bias", PAIR_NAME, "recipe", "metric", maintain_order=True).agg(
         seeds=pl.len(), mean=diff.mean(), deviation=diff.std(), least=diff.min(), most=diff.max()
     )
     if len(diffs) > diffs.n_unique(PAIR):
-        yield Table("seeds", "Recipes and seeds", "The matched top-1 diff of every model, over its seeds.", spread)
-    yield Table("too-small", "Too small", "What each pair lacks.", studied.too_small.select("bias", PAIR_NAME, "note"))
+        yield Table("seeds", "Recipes and seeds", "The matched diff of every model, over its seeds.", spread)
+    yield Table(
+        "too-small", "Too small", "What each pair lacks.", studied.too_small.select("bias", PAIR_OR_BASELINE, "note")
+    )
 
 
 def data_tables(benchmark: Benchmark) -> Iterator[Table]:
@@ -122,19 +156,22 @@ def data_tables(benchmark: Benchmark) -> Iterator[Table]:
             count_if(split = 'validation')::BIGINT AS validation, count_if(split = 'test')::BIGINT AS test
         FROM partitions GROUP BY 1 ORDER BY 2 DESC, 1
     """
-    yield Table("partitions", "Partitions", "Labelled photos, and how they are split.", benchmark.frame(sizes))
+    yield Table(
+        "partitions", "Partitions", f"Labelled {counted(benchmark)}, and how they are split.", benchmark.frame(sizes)
+    )
     funnel = benchmark.frame("SELECT reason, observations FROM funnel ORDER BY step")
     yield Table("funnel", "Funnel", "Each observation, under the first rule that it fails.", funnel)
     nulls = benchmark.frame("SELECT name AS partition, * EXCLUDE (name, photos), FROM layer_nulls ORDER BY 1")
     if nulls.width > 1:
         yield Table(
-            "layer-nulls", "Missing layer values", "The share of photos at whose place a layer has none.", nulls
+            "layer-nulls",
+            "Missing layer values",
+            f"The share of {counted(benchmark)} at whose place a layer has none.",
+            nulls,
         )
 
 
-def _wide(rows: pl.DataFrame, key: str, value: str, first: str | None = None) -> pl.DataFrame:
+def _wide(rows: pl.DataFrame, key: str, value: str) -> pl.DataFrame:
     """A row for each pair that has figures, and a column for each `key`."""
-    name = pl.when(SHIFTS).then(PAIR_NAME).otherwise("train").alias("pair")
-    rows = rows.drop_nulls(value).select("bias", name, key, value)
-    wide = rows.pivot(key, index=["bias", "pair"], values=value)
-    return wide.select(sorted(wide.columns, key=lambda column: column not in ("bias", "pair", first)))
+    rows = rows.drop_nulls(value).select("bias", PAIR_OR_BASELINE, key, value)
+    return rows.pivot(key, index=["bias", "pair"], values=value)

@@ -1,5 +1,6 @@
 """GeoLifeCLEF's submissions, and its two metrics. Classes with equal scores share the places that are left."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from divshift import files, values
 from divshift.config import TOP_CLASSES_AT_A_PLACE as LISTED
 from divshift.delimited import Column, column_names, read_whole, refuse_rows
 from divshift.errors import InputError, some
-from divshift.stats.mix_correction import matrix
+from divshift.stats.calibration import matrix
 
 K = 30
 CLASSES, SCORES = ([f"{kind}_{place}" for place in range(1, LISTED + 1)] for kind in ("class", "score"))
@@ -74,10 +75,12 @@ def read_truth(path: UPath) -> pl.DataFrame:
     return truth.drop("line")
 
 
-def score_submission(path: UPath, rows: pl.DataFrame, truth: pl.DataFrame) -> Accuracies:
+def score_submission(
+    path: UPath, rows: pl.DataFrame, truth: pl.DataFrame, left_out: Collection[str] = ()
+) -> Accuracies:
     unknown = rows.select("line", "observation_id").join(truth, on="observation_id", how="anti")
     refuse_rows(unknown, path, "observation {observation_id} is not in the test set. Remove it.")
     if len(missing := truth.join(rows, on="observation_id", how="anti")["observation_id"]):
         raise InputError(f"{path}: {len(missing):,} test observations have no row ({some(missing.sort())}). Add them.")
-    rows = rows.join(truth, on="observation_id")
+    rows = rows.join(truth, on="observation_id").filter(~pl.col("observation_id").is_in(list(left_out)))
     return accuracies(rows["species_id"].to_numpy(), rows.select(CLASSES).to_numpy(), rows.select(SCORES).to_numpy())

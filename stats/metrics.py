@@ -1,23 +1,45 @@
-"""Every metric of one model on two test sets, in both comparisons."""
+"""Every metric on two test sets, in both comparisons, with its intervals."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from divshift.config import Study
-from divshift.stats.bootstrap import Estimate, Floats, Tally, intervals
+from divshift.stats.intervals import Estimate, Floats, Sample, critical_value
 
 METRICS = ("obs", "spec", "wgt", "luc", "eco", "frequent", "common", "rare")
 COMPARISONS = ("matched", "paper")
 LAYER_GROUPS = {"luc": "land_use", "eco": "ecoregion"}
+IN_DOMAIN, SHIFTED = SIDES = (0, 1)
 # Few enough to stay in the processor's cache.
 ROWS_AT_ONCE = 4096
 
 Row = dict[str, Any]
+Figures = dict[str, NDArray[Any]]  # Each has a value for each K.
+
+
+class Tally:
+    """One test set's photos and hits in each group. A photo in no group has the number after the last."""
+
+    def __init__(self, group: NDArray[np.intp], groups: int, hits: Floats) -> None:
+        self.group, self.hits = group, hits
+        self.photos = np.bincount(group, minlength=groups + 1)[:groups].astype(float)
+        right = np.column_stack([np.bincount(group, column, groups + 1)[:groups] for column in hits.T])
+        self.accuracy = right / np.maximum(self.photos, 1)[:, None]
+
+    @cached_property
+    def residuals(self) -> Floats:
+        return self.hits - np.pad(self.accuracy, ((0, 1), (0, 0))).take(self.group, axis=0)
+
+    def photo_weights(self, weights: Floats) -> Floats:
+        """What each photo counts for, if the groups that have photos count for these shares."""
+        return np.append(_shares(weights * (self.photos > 0)) / np.maximum(self.photos, 1), 0)[self.group]
 
 
 @dataclass(frozen=True)
@@ -25,16 +47,18 @@ class Grouping:
     """The two test sets, tallied over the same groups."""
 
     values: pl.Series
-    home: Tally
-    away: Tally
+    sides: Sequence[Tally]
 
     @property
     def shared(self) -> Floats:
-        return ((self.home.photos > 0) & (self.away.photos > 0)).astype(float)
+        return (self.sides[IN_DOMAIN].photos * self.sides[SHIFTED].photos > 0).astype(float)
 
 
 def rank_of_truth(photos: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFrame:
-    """Add `rank`: 1 if the label is the first of a photo's `classes`, and null if it is none of them."""
+    """Add `rank`: 1 if the label is the first of a photo's `classes`, and null if it is none of them.
+
+    Also add whether the photo was `answered` at all.
+    """
     # The labels go to the lists, which are thirty times as large.
     labels = predictions.select("photo_id").join(
         photos.select("photo_id", "label"), on="photo_id", how="left", maintain_order="left"
@@ -49,114 +73,155 @@ def rank_of_truth(photos: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFra
         found = start + np.flatnonzero(listed[start:stop] == np.repeat(truth[rows], lengths[rows]))[::-1]
         owners = np.searchsorted(ends, found, side="right")
         ranks[owners] = found - ends[owners] + lengths[owners] + 1
-    ranked = labels.select("photo_id", rank=pl.Series(ranks).replace(0, None))
-    return photos.join(ranked, on="photo_id", how="left", maintain_order="left")
+    ranked = labels.select("photo_id", rank=pl.Series(ranks).replace(0, None), answered=pl.Series(lengths > 0))
+    joined = photos.join(ranked, on="photo_id", how="left", maintain_order="left")
+    return joined.with_columns(pl.col("answered").fill_null(False))
+
+
+def hits(ranked: pl.DataFrame, top: Sequence[int]) -> Floats:
+    """For each photo and K, 1 if the truth is among the first K."""
+    return (ranked["rank"].fill_null(max(top) + 1).to_numpy()[:, None] <= np.array(top)).astype(float)
+
+
+def bounded(name: str, value: Floats, error: Floats, least: int) -> Figures:
+    """A figure and its 95% interval. Rounded, so that equal accuracies summed in another order differ by nothing."""
+    reach = critical_value() * error
+    ends = np.clip([value, value - reach, value + reach], least, 1).round(12)
+    return dict(zip((name, f"{name}_low", f"{name}_high"), ends, strict=True))
 
 
 class Scores:
-    """`home` is the test set of the partition that was trained on, and `away` is the shifted one.
+    """The test set of the partition that was trained on, against the shifted one.
 
-    Both have `label`, `outing`, `land_use`, `ecoregion` and `rank`, and only labels that were trained on.
+    Both have the columns of `rank_of_truth`, with `observer_id`, `outing`, `land_use` and `ecoregion`, and only labels
+    that were trained on. With `two_models`, they are the same photos in the same order.
     """
 
-    def __init__(self, home: pl.DataFrame, away: pl.DataFrame, trained: pl.DataFrame, study: Study) -> None:
-        self.study, self.top = study, sorted({1, *study.top})
-        self.groupings = {name: self._group(home, away, name) for name in ("label", *LAYER_GROUPS.values())}
-        species = self.groupings["label"]
-        counts = trained.group_by("label").len()
+    def __init__(
+        self,
+        in_domain: pl.DataFrame,
+        shifted: pl.DataFrame,
+        trained: pl.DataFrame,
+        study: Study,
+        pairs: int = 1,
+        two_models: bool = False,
+    ) -> None:
+        """`pairs` is how many pairs of the bias a significant diff must allow for."""
+        self.study, self.top, self.pairs = study, sorted({1, *study.top}), pairs
+        self.sides = in_domain, shifted
+        self.hits = [hits(side, self.top) for side in self.sides]
+        self.sample = Sample(self.sides, self.hits)
+        self.changes = Sample([shifted], [self.hits[SHIFTED] - self.hits[IN_DOMAIN]], least=-1) if two_models else None
+        self.unanswered = [np.flatnonzero(~side["answered"].to_numpy()) for side in self.sides]
+        self.groupings = {name: self._group(name) for name in ("label", *LAYER_GROUPS.values())}
+        species, counts = self.groupings["label"], trained.group_by("label").len()
         self.trained = species.values.replace_strict(counts["label"], counts["len"]).to_numpy().astype(float)
-        shared = pl.col("label").is_in(species.values.filter(species.shared > 0).implode())
-        self.whole = {}
-        for comparison, kept in (("paper", pl.lit(True)), ("matched", shared)):
-            whole = pl.when(kept).then(0).alias("whole")
-            self.whole[comparison] = self._group(home.with_columns(whole), away.with_columns(whole), "whole")
 
     def rows(self) -> Iterator[Row]:
         """A row for each metric, K and comparison. One that has no photos to go on has no figures."""
-        cases = list(product(METRICS, COMPARISONS))
-        estimates = {(case, name): each for case in cases for name, each in self._estimates(*case).items() if each}
-        figures: dict[tuple[str, str], dict[str, Floats]] = {case: {} for case in cases}
-        for ((case, name), estimate), ends in zip(estimates.items(), intervals([*estimates.values()]), strict=True):
-            low, high = np.clip(ends, -1 if name == "diff" else 0, 1)
-            # Rounded, so that equal accuracies summed in another order differ by nothing.
-            rounded = np.round([estimate.value, low, high], 12)
-            figures[case] |= zip((name, f"{name}_low", f"{name}_high"), rounded, strict=True)
-        if "diff" in (matched := figures["obs", "matched"]):
-            matched |= self._split_diff() | self._allow_for_matching(matched)
-        for case in cases:
-            yield from self._rows(*case, figures[case])
+        for metric, comparison in product(METRICS, COMPARISONS):
+            grouping, weights = self._weights(metric, comparison)
+            figures = self._figures(metric, comparison, grouping, weights)
+            for index, k in enumerate(self.top):
+                row = {name: values.tolist()[index] for name, values in figures.items()}
+                if "shifted" in figures and metric != "obs":
+                    row |= _worst(grouping, weights[SHIFTED], index)
+                yield {"metric": f"top{k}_{metric}", "comparison": comparison, **row}
 
     def by_group(self, kind: str) -> pl.DataFrame:
         """Each group's top-1 accuracy and size on both sides."""
         grouping = self.groupings[kind]
         columns = {"value": grouping.values.cast(pl.String)}
-        for tally, size, accuracy in (
-            (grouping.home, "in_domain_photos", "in_domain"),
-            (grouping.away, "photos", "shifted"),
-        ):
-            columns[size] = pl.Series(tally.photos).cast(pl.Int64)
-            columns[accuracy] = pl.Series(np.where(tally.photos > 0, tally.accuracy[:, 0], np.nan), nan_to_null=True)
+        names = ("in_domain_photos", "in_domain"), ("photos", "shifted")
+        for tally, (size, accuracy) in zip(grouping.sides, names, strict=True):
+            accuracies = np.where(tally.photos > 0, tally.accuracy[:, 0], np.nan)
+            columns |= {size: pl.Series(tally.photos).cast(pl.Int64), accuracy: pl.Series(accuracies, nan_to_null=True)}
         return pl.DataFrame(columns)
 
-    def _group(self, home: pl.DataFrame, away: pl.DataFrame, column: str) -> Grouping:
-        values = pl.concat([home[column], away[column]]).drop_nulls().unique().sort()
+    def _group(self, column: str) -> Grouping:
+        values = pl.concat([side[column] for side in self.sides]).drop_nulls().unique().sort()
         codes = values.to_frame().with_row_index("group")
-        sides = (side.select(column, "outing", "rank").join(codes, on=column) for side in (home, away))
-        return Grouping(values, *(Tally(side, len(values), self.top) for side in sides))
+        tallies = []
+        for side, side_hits in zip(self.sides, self.hits, strict=True):
+            group = side.select(column).join(codes, on=column, how="left", maintain_order="left")["group"]
+            tallies.append(Tally(group.fill_null(len(values)).to_numpy().astype(np.intp), len(values), side_hits))
+        return Grouping(values, tallies)
 
-    def _weights(self, metric: str, comparison: str) -> tuple[Grouping, Floats, Floats]:
+    def _weights(self, metric: str, comparison: str) -> tuple[Grouping, list[Floats]]:
         """The groups that a metric averages over, and their weights on each side."""
-        grouping = self.whole[comparison] if metric == "obs" else self.groupings[LAYER_GROUPS.get(metric, "label")]
+        grouping = self.groupings[LAYER_GROUPS.get(metric, "label")]
+        counted = grouping.shared if comparison == "matched" else np.ones(len(grouping.values))
+        if metric == "obs":
+            return grouping, [counted * tally.photos for tally in grouping.sides]
         if (metric, comparison) == ("wgt", "paper"):
-            return grouping, 1 / np.maximum(grouping.home.photos, 1), 1 / np.maximum(grouping.away.photos, 1)
+            return grouping, [1 / np.maximum(tally.photos, 1) for tally in grouping.sides]
         rare, frequent = self.trained < self.study.rare_under, self.trained > self.study.frequent_over
         by_species = {"wgt": 1 / self.trained, "rare": rare, "frequent": frequent, "common": ~rare & ~frequent}
-        weights = by_species.get(metric, 1) * (
-            grouping.shared if comparison == "matched" else np.ones(len(grouping.values))
-        )
-        return grouping, weights, weights
+        return grouping, [by_species.get(metric, 1) * counted] * 2
 
-    def _estimates(self, metric: str, comparison: str) -> dict[str, Estimate | None]:
-        grouping, home_weights, away_weights = self._weights(metric, comparison)
-        home, away = grouping.home, grouping.away
-        before, after = home.estimate(home_weights, away), away.estimate(away_weights, home)
-        diff = after - before if before and after else None
-        return {"in_domain": home.estimate(home_weights), "shifted": away.estimate(away_weights), "diff": diff}
+    def _figures(self, metric: str, comparison: str, grouping: Grouping, group_weights: list[Floats]) -> Figures:
+        weights = [tally.photo_weights(each) for tally, each in zip(grouping.sides, group_weights, strict=True)]
+        figures, estimates = Figures(), []
+        for side, name in zip(SIDES, ("in_domain", "shifted"), strict=True):
+            if weights[side].any():
+                estimates.append(self._estimate(side, weights[side], None if metric == "obs" else grouping))
+                figures |= bounded(name, estimates[-1].value, self.sample.error(estimates[-1]), least=0)
+        if len(estimates) < len(SIDES):
+            return figures
+        diff = (estimates[SHIFTED].value - estimates[IN_DOMAIN].value).round(12)
+        if self.changes:
+            change = self.changes.mean(0, weights[SHIFTED])
+            return figures | self._judge(diff, diff, self.changes.error(change), weights)
+        if (metric, comparison) == ("obs", "matched"):
+            figures |= self._split_diff(diff, weights)
+            estimates = self._without_matching_bias() or estimates
+        centre = estimates[SHIFTED].value - estimates[IN_DOMAIN].value
+        return figures | self._judge(diff, centre, self.sample.error(estimates[SHIFTED], estimates[IN_DOMAIN]), weights)
 
-    def _rows(self, metric: str, comparison: str, figures: dict[str, Floats]) -> Iterator[Row]:
-        grouping, _, away_weights = self._weights(metric, comparison)
-        for index, k in enumerate(self.top):
-            row = {name: float(values[index]) for name, values in figures.items()}
-            worst = _worst(grouping, away_weights, index) if "shifted" in figures and metric != "obs" else {}
-            yield {"metric": f"top{k}_{metric}", "comparison": comparison, **row, **worst}
+    def _estimate(self, side: int, weights: Floats, grouping: Grouping | None = None) -> Estimate:
+        if grouping is None:
+            return self.sample.mean(side, weights)
+        return self.sample.estimate(side, weights, grouping.sides[side].residuals)
 
-    def _split_diff(self) -> dict[str, Floats]:
-        """What the home accuracies would give under the away mix of species, and the rest."""
+    def _judge(self, diff: Floats, centre: Floats, error: Floats, weights: list[Floats]) -> Figures:
+        # An unanswered photo counts as wrong, and might have been right.
+        down, up = (weights[side][self.unanswered[side]].sum() for side in SIDES)
+
+        def ends(comparisons: int) -> Floats:
+            reach = critical_value(comparisons) * error
+            return np.array([(centre - reach - down).clip(-1, diff), (centre + reach + up).clip(diff, 1)]).round(12)
+
+        (low, high), (lowest, highest) = ends(1), ends(self.pairs)
+        judged = {"inconclusive": (low <= 0) & (high >= 0), "significant": (lowest > 0) | (highest < 0)}
+        simultaneous = {"simultaneous_low": lowest, "simultaneous_high": highest}
+        return {"diff": diff, "diff_low": low, "diff_high": high, **simultaneous, **judged}
+
+    def _split_diff(self, diff: Floats, weights: list[Floats]) -> Figures:
+        """What the in-domain accuracies would give under the shifted mix of species, the rest, and the larger."""
         species = self.groupings["label"]
-        home_mix, away_mix = (_shares(side.photos * species.shared) for side in (species.home, species.away))
-        return {
-            "mix": (away_mix - home_mix) @ species.home.accuracy,
-            "appearance": away_mix @ (species.away.accuracy - species.home.accuracy),
-        }
+        remixed = species.sides[IN_DOMAIN].photo_weights(species.sides[SHIFTED].photos)
+        mix = ((remixed - weights[IN_DOMAIN]) @ self.hits[IN_DOMAIN]).round(12)
+        terms = self._estimate(SHIFTED, weights[SHIFTED]), self._estimate(IN_DOMAIN, 2 * remixed - weights[IN_DOMAIN])
+        lead, reach = (diff - 2 * mix) * np.sign(diff), critical_value() * self.sample.error(*terms)
+        told = (np.abs(lead) > reach) & (sum(map(len, self.unanswered)) == 0)
+        cause = np.where(lead > 0, "appearance", "mix").astype(object)
+        cause[~told] = None
+        return {"mix": mix, "appearance": diff - mix, "cause": cause}
 
-    def _allow_for_matching(self, figures: dict[str, Floats]) -> dict[str, Floats]:
-        """Move the interval of the matched Obs diff by the bias that matching gives it.
+    def _without_matching_bias(self) -> list[Estimate] | None:
+        """The two Obs estimates on which the matched interval is centred.
 
         A small test set holds each of its rare species once, which is more than their share, and they are the
-        hard ones. Leaving out the species that a side saw on one outing only measures that (Good-Turing).
+        hard ones. Leaving out the species that a side saw on one outing only undoes that (Good-Turing).
         """
-        species, shifts = self.groupings["label"], []
-        for side in (species.home, species.away):
-            repeated = species.shared.copy()
-            repeated[side.lone_groups] = 0
+        species, estimates = self.groupings["label"], []
+        for side, tally in enumerate(species.sides):
+            outings = self.sides[side].group_by("label").agg(repeated=pl.col("outing").min() != pl.col("outing").max())
+            repeated = species.values.is_in(outings.filter("repeated")["label"].implode()).to_numpy() * species.shared
             if not repeated.any():
-                return {}
-            shifts.append((_shares(side.photos * repeated) - _shares(side.photos * species.shared)) @ side.accuracy)
-        shift = shifts[1] - shifts[0]
-        return {
-            "diff_low": np.clip(figures["diff_low"] + shift, -1, figures["diff"]),
-            "diff_high": np.clip(figures["diff_high"] + shift, figures["diff"], 1),
-        }
+                return None
+            estimates.append(self._estimate(side, tally.photo_weights(tally.photos * repeated)))
+        return estimates
 
 
 def verdict(diff: float, distance: float) -> str:
@@ -167,16 +232,16 @@ def verdict(diff: float, distance: float) -> str:
 
 
 def _shares(amounts: Floats) -> Floats:
-    return amounts / amounts.sum()
+    return amounts / (amounts.sum() or 1)
 
 
 def _worst(grouping: Grouping, weights: Floats, index: int) -> Row:
     """The least accurate group on the shifted side, and of those that tie, the largest."""
-    away = grouping.away
-    counted = np.flatnonzero((weights > 0) & (away.photos > 0))
-    worst = int(counted[np.lexsort((-away.photos[counted], away.accuracy[counted, index]))[0]])
+    tally = grouping.sides[SHIFTED]
+    counted = np.flatnonzero((weights > 0) & (tally.photos > 0))
+    worst = int(counted[np.lexsort((-tally.photos[counted], tally.accuracy[counted, index]))[0]])
     return {
         "worst_group": str(grouping.values[worst]),
-        "worst_accuracy": float(away.accuracy[worst, index]),
-        "worst_photos": int(away.photos[worst]),
+        "worst_accuracy": float(tally.accuracy[worst, index]),
+        "worst_photos": int(tally.photos[worst]),
     }

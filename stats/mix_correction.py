@@ -1,71 +1,117 @@
 """Corrects a model's scores for a new mix of species, which it estimates without any of the new labels."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, softmax
 
-from divshift.stats.metrics import rank_of_truth
+from divshift.stats.calibration import MIN_CALIBRATION_PHOTOS, fit_temperature, matrix, ranked_again, softened
+from divshift.stats.intervals import Floats, Sample
 
 ROUNDS = 100
-MIN_CALIBRATION_PHOTOS = 20
-# The estimate starts as if it had seen this many photos a species in the training mix. It keeps a few
-# uncertain photos from wiping out a species.
-PRIOR_PHOTOS = 1.0
+# An estimate starts as if it had seen this many photos of each species, and they showed nothing to correct.
+LEAN_PHOTOS, MIX_PHOTOS = 3.0, 1.0
+STRENGTHS = (0.25, 0.5, 0.75, 1)
+# A gain of this many standard errors is a loss one time in ten.
+SURE = 1.28
 
 
-def correct_for_mix(predictions: pl.DataFrame, trained: pl.DataFrame, temperature: float) -> pl.DataFrame:
-    """Rank each photo's listed classes again, by expectation-maximisation of the mix."""
-    counts = trained.group_by("label").len().sort("label")
-    training_mix = counts["len"].to_numpy() / len(trained)
-    classes = matrix(predictions["classes"])
-    index = np.searchsorted(counts["label"].to_numpy(), classes)
-    scores = softmax(log_scores(predictions) / temperature, axis=1)
-    ratio, prior = np.ones(len(counts)), PRIOR_PHOTOS * len(counts) * training_mix
+@dataclass(frozen=True)
+class Listed:
+    """Calibrated predictions, with each listed class as its place among the labels."""
+
+    classes: int
+    index: NDArray[np.intp]
+    scores: Floats
+
+    def __getitem__(self, rows: NDArray[np.bool_]) -> "Listed":
+        return Listed(self.classes, self.index[rows], self.scores[rows])
+
+    def weighted(self, factors: Floats) -> Floats:
+        scores = self.scores * factors[self.index]
+        return scores / scores.sum(axis=1, keepdims=True)
+
+    def expected(self, factors: Floats) -> Floats:
+        """The photos of each class that the weighted scores promise."""
+        return np.bincount(self.index.ravel(), self.weighted(factors).ravel(), self.classes).astype(float)
+
+    def best(self, factors: Floats) -> NDArray[np.intp]:
+        return self.index[np.arange(len(self.index)), self.weighted(factors).argmax(axis=1)]
+
+
+@dataclass(frozen=True)
+class Shift:
+    """For each class: how many times commoner it has become, and what to multiply its scores by."""
+
+    change: Floats
+    factors: Floats
+
+    @classmethod
+    def estimate(cls, held_out: Listed, truth: NDArray[np.intp], new: Listed) -> Self:
+        """By expectation-maximisation."""
+        lean = _fit_lean(held_out, truth)
+        before = held_out.expected(lean) + MIX_PHOTOS
+        mix, change = before / before.sum(), np.ones(new.classes)
+        for _ in range(ROUNDS):
+            photos = new.expected(lean * change) + MIX_PHOTOS * new.classes * mix
+            change, previous = photos / photos.sum() / mix, change
+            if np.abs(change - previous) @ mix < 1e-3:
+                break
+        return cls(change, lean * change)
+
+
+class MixCorrection:
+    """Fitted on validation photos, which have `label`, `observer_id` and `outing`, and on their predictions."""
+
+    def __init__(self, labels: pl.Series, validation: pl.DataFrame, predictions: pl.DataFrame) -> None:
+        self.labels, self.temperature = labels.unique().sort().to_numpy(), fit_temperature(validation, predictions)
+        held_out = softened(predictions.select("photo_id", "classes", "scores"), self.temperature)
+        self.validation = validation.join(held_out, on="photo_id", maintain_order="left")
+        self.truth = np.searchsorted(self.labels, self.validation["label"].to_numpy())
+
+    def apply(self, predictions: pl.DataFrame) -> pl.DataFrame:
+        """Rank each photo's listed classes again, as far as the validation photos show that it would help."""
+        if min(len(self.validation), len(predictions)) < MIN_CALIBRATION_PHOTOS:
+            return predictions
+        calibrated = softened(predictions, self.temperature)
+        held_out, new = self._listed(self.validation), self._listed(calibrated)
+        if not (strength := self._supported_strength(held_out, new)):
+            return predictions
+        return ranked_again(calibrated, new.weighted(Shift.estimate(held_out, self.truth, new).factors ** strength))
+
+    def _listed(self, rows: pl.DataFrame) -> Listed:
+        return Listed(len(self.labels), np.searchsorted(self.labels, matrix(rows["classes"])), matrix(rows["scores"]))
+
+    def _supported_strength(self, held_out: Listed, new: Listed) -> float:
+        """The exponent that gains most on validation photos, weighted to the new mix. 0 if no gain is sure.
+
+        Each half of the photos judges the other half's correction, so that an estimate cannot vouch for itself.
+        """
+        odd, later = self.validation["outing"].rank("dense").to_numpy() % 2 == 1, np.arange(len(new.index)) * 2
+        halves = [(odd, later >= len(later)), (~odd, later < len(later))]
+        shifts = [Shift.estimate(held_out[rows], self.truth[rows], new[new_rows]) for rows, new_rows in halves]
+        weights, right = np.zeros(len(odd)), np.zeros((len(odd), 1 + len(STRENGTHS)))
+        for (rows, _), own, other in zip(halves, shifts, reversed(shifts), strict=True):
+            weights[rows] = own.change[self.truth[rows]]
+            for column, strength in enumerate((0, *STRENGTHS)):
+                right[rows, column] = held_out[rows].best(other.factors**strength) == self.truth[rows]
+        gains, weights = right[:, 1:] - right[:, :1], weights / weights.sum()
+        sample = Sample([self.validation], [gains], least=-1)
+        gain = sample.mean(0, weights)
+        # Photos that are harder than their mix explains have changed in other ways, which mislead the estimate.
+        harder = max(weights @ held_out.scores[:, 0] - new.scores[:, 0].mean(), 0)
+        sure = gain.value > SURE * sample.error(gain) + harder
+        return STRENGTHS[(gain.value * sure).argmax()] if sure.any() else 0
+
+
+def _fit_lean(held_out: Listed, truth: NDArray[np.intp]) -> Floats:
+    """A factor for each class that makes its scores add up to its photos. Models seldom learn the mix that they saw."""
+    photos = np.bincount(truth[(held_out.index == truth[:, None]).any(axis=1)], minlength=held_out.classes)
+    lean = np.ones(held_out.classes)
     for _ in range(ROUNDS):
-        corrected = scores * ratio[index]
-        corrected /= corrected.sum(axis=1, keepdims=True)
-        expected = np.bincount(index.ravel(), corrected.ravel(), len(counts)) + prior
-        ratio, previous = expected / expected.sum() / training_mix, ratio
-        if np.abs(ratio - previous) @ training_mix < 1e-4:
+        lean, previous = (photos + LEAN_PHOTOS) / (held_out.expected(lean) / lean + LEAN_PHOTOS), lean
+        if np.abs(lean / previous - 1).max() < 1e-2:
             break
-    return ranked_again(predictions, corrected)
-
-
-def ranked_again(predictions: pl.DataFrame, corrected: NDArray[Any]) -> pl.DataFrame:
-    classes = matrix(predictions["classes"])
-    order = np.argsort(-corrected, axis=1, kind="stable")
-    return predictions.with_columns(
-        classes=pl.Series(np.take_along_axis(classes, order, 1)).arr.to_list(),
-        scores=pl.Series(np.take_along_axis(corrected, order, 1).astype(np.float32)).arr.to_list(),
-    )
-
-
-def softened(predictions: pl.DataFrame, temperature: float) -> pl.DataFrame:
-    if predictions.is_empty():
-        return predictions
-    return ranked_again(predictions, softmax(log_scores(predictions) / temperature, axis=1))
-
-
-def fit_temperature(validation: pl.DataFrame, predictions: pl.DataFrame) -> float:
-    """The correction needs scores that mean what they say. This finds how far to soften them."""
-    listed = rank_of_truth(validation, predictions).drop_nulls("rank").join(predictions, on="photo_id")
-    if len(listed) < MIN_CALIBRATION_PHOTOS:
-        return 1.0
-    logits, truth = log_scores(listed), (np.arange(len(listed)), listed["rank"].to_numpy() - 1)
-
-    def loss(temperature: float) -> float:
-        return -log_softmax(logits / temperature, axis=1)[truth].mean()
-
-    return float(minimize_scalar(loss, bounds=(0.25, 8), method="bounded").x)
-
-
-def matrix(lists: pl.Series) -> NDArray[Any]:
-    return lists.explode().to_numpy().reshape(len(lists), -1)
-
-
-def log_scores(predictions: pl.DataFrame) -> NDArray[np.float64]:
-    return np.log(np.maximum(matrix(predictions["scores"]).astype(float), 1e-30))
+    return lean

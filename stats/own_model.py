@@ -1,8 +1,10 @@
 """Scores the predictions of a model that was trained elsewhere."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import polars as pl
+import xxhash
 from upath import UPath
 
 from divshift import files, values
@@ -10,9 +12,12 @@ from divshift.benchmark import Benchmark
 from divshift.config import TOP_CLASSES, Config
 from divshift.delimited import Column, column_names, read_whole
 from divshift.errors import InputError, first_line, some
+from divshift.identity import digest
 from divshift.partitions import Partitions
 from divshift.species_names import NO_SUCH_SPECIES, match_species
-from divshift.stats.study import Experiment, Study, Task, plan_study
+from divshift.stats.results import Experiment, ResultsName, remove_results
+from divshift.stats.study import Study, plan_study
+from divshift.stats.task import Task
 
 COLUMNS = {
     "photo_id": Column(values.INTEGER, may_be_blank=False),
@@ -23,27 +28,43 @@ COLUMNS = {
 
 @dataclass
 class OwnModel:
-    recipe: str
+    title: str
     predictions: pl.DataFrame
-    run: str
+    identity: str
     needs_photos: bool = False
 
+    @property
+    def guesses(self) -> int:
+        """As many as most photos have."""
+        return int(self.predictions.select(pl.col("classes").list.len().median()).item())
+
+    @property
+    def of_places(self) -> "OwnModel":
+        return self
+
     def predict(self, task: Task, photos: pl.DataFrame) -> tuple[str, pl.DataFrame]:
-        return self.run, self.predictions
+        return self.identity, self.predictions
 
 
 def score_file(
-    path: UPath, trained_on: str, name: str, benchmark: Benchmark, config: Config
+    path: UPath, trained_on: str, benchmark: Benchmark, config: Config, name: str | None = None, replace: bool = False
 ) -> tuple[pl.DataFrame, list[str]]:
     """The rows of `results` for each pair that the file has photos of, and remarks on what it lacks."""
     predictions, strange = read_predictions(path, Partitions(benchmark, config).label_names())
-    study = Study(benchmark, config, OwnModel(name, predictions, files.digest(name, files.fingerprints([path]))))
-    given, wanted, experiments, remarks = predictions.select("photo_id"), [], [], []
-    pairs = [each for each in plan_study(config, ()) if each.train == trained_on and not each.same_test_set]
+    model = OwnModel(name or path.name, predictions, _contents(predictions))
+    study, given, wanted, experiments, remarks = (
+        Study(benchmark, config, model),
+        predictions.select("photo_id"),
+        [],
+        [],
+        [],
+    )
     own = Experiment("in_domain", trained_on, trained_on, config.training.seed)
-    for each in [each for each in pairs if each.seed == own.seed and each.test != trained_on] + [own]:
-        pair = study.pair(each)
-        tested = pair.known(pair.away).select("photo_id")
+    pairs = [
+        each for each in plan_study(config, ()) if each == dataclasses.replace(own, bias=each.bias, test=each.test)
+    ]
+    for each in [own] + [each for each in pairs if each.test != trained_on]:
+        tested = study.pair(each).shifted.photos.select("photo_id")
         if len(tested.join(given, on="photo_id")):
             experiments.append(each)
             wanted.append(tested)
@@ -60,12 +81,42 @@ def score_file(
     ):
         if len(found):
             remarks.append(f"{len(found):,} {meaning}: {some(found.sort())}")
-    return study.run(experiments), remarks
+    called = _free_name(path, name, replace, ResultsName.of(benchmark, config, model), benchmark, trained_on)
+    return study.run(experiments, called), remarks
+
+
+def _free_name(
+    path: UPath, chosen: str | None, replace: bool, name: ResultsName, benchmark: Benchmark, trained_on: str
+) -> ResultsName:
+    """A name that no other model of this partition has. One that the user chose is never changed."""
+    query = "SELECT DISTINCT recipe FROM results WHERE release = ? AND train = ? AND identity IS DISTINCT FROM ?"
+    taken = benchmark.frame(query, [benchmark.release.name, trained_on, name.identity])["recipe"]
+    first = name.called(name.title)
+    if first.recipe not in taken:
+        return first
+    if replace:
+        remove_results(benchmark.release, first.recipe, trained_on)
+        return first
+    if chosen:
+        raise InputError(
+            f"{path}: other results for {trained_on} are named {chosen}. Choose another --name, or add --replace."
+        )
+    return with_folder if (with_folder := name.called(f"{path.parent.name}/{path.name}")).recipe not in taken else name
+
+
+def _contents(predictions: pl.DataFrame) -> str:
+    """The same for the same answers, however the file spells them."""
+    rows = predictions.sort("photo_id").explode("classes").fill_null(NO_SUCH_SPECIES)
+    return digest(xxhash.xxh3_128_hexdigest(rows.to_numpy().tobytes()))
 
 
 def read_predictions(path: UPath, names: dict[int, str]) -> tuple[pl.DataFrame, pl.Series]:
     """Each `photo_id` with its `classes`, best first. Also gives the classes that name nothing."""
     rows = _read(path)
+    for column in sorted({"photo_id", "rank", "score", "probability"} & set(rows.columns)):
+        if lacking := rows[column].cast(pl.Float64, strict=False).fill_nan(None).null_count():
+            raise InputError(f"{path}: {column} is blank or no number in {lacking:,} rows. Mend or remove them.")
+        rows = rows.with_columns(pl.col(column).cast(pl.Int64 if column == "photo_id" else pl.Float64))
     if "classes" in rows.columns:
         _refuse_repeats(rows, path, "Keep one row a photo.")
         if rows.schema["classes"] == pl.String:
@@ -79,7 +130,10 @@ def read_predictions(path: UPath, names: dict[int, str]) -> tuple[pl.DataFrame, 
         rows = rows.sort(order[0], "prediction", descending=[order[0] != "rank", False], nulls_last=True)
     else:
         _refuse_repeats(rows, path, "Add a column `score` or `rank` to say which comes first.")
+    rows = rows.drop_nulls("prediction")
     labels = match_species(given := rows["prediction"].cast(pl.String), names)
+    if rows.is_empty():
+        raise InputError(f"{path}: it has no predictions. Check that the file was written in full.")
     ranked = rows.select("photo_id", classes=labels).group_by("photo_id").agg(pl.col("classes").head(TOP_CLASSES))
     return ranked, given.filter(labels == NO_SUCH_SPECIES).drop_nulls().unique()
 

@@ -1,5 +1,6 @@
 """Weighs what a photo shows by how likely each species is at its place."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,9 +9,11 @@ import polars as pl
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
-from divshift.stats.bootstrap import Floats
+from divshift.partitions import TRAIN, as_places
+from divshift.stats.calibration import MIN_CALIBRATION_PHOTOS, log_scores, matrix, ranked_again
+from divshift.stats.intervals import Floats
 from divshift.stats.metrics import rank_of_truth
-from divshift.stats.mix_correction import MIN_CALIBRATION_PHOTOS, log_scores, matrix, ranked_again
+from divshift.stats.task import Predictor, Task
 
 ROWS_AT_ONCE = 2048
 
@@ -60,3 +63,17 @@ class PlacePrior:
             np.put_along_axis(here, listed, log_scores(places), axis=1)
             ratios.append(np.take_along_axis(here, wanted, axis=1) - self.log_frequency[wanted])
         return np.concatenate(ratios)
+
+
+def fit_prior(
+    of_places: Predictor, task: Task, validation: pl.DataFrame, held_out: pl.DataFrame
+) -> tuple[PlacePrior, Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame]]:
+    """Also gives a function that lines up the place model's predictions with those for some photos."""
+    places = Task(task.title, as_places(task.photos), task.seed)
+
+    def at(photos: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFrame:
+        found = of_places.predict(places, as_places(photos))[1].rename({"photo_id": "observation"})
+        owners = predictions.select("photo_id").join(photos, on="photo_id", maintain_order="left")
+        return owners.select("observation").join(found, on="observation", maintain_order="left")
+
+    return PlacePrior.fit(places.photos.filter(TRAIN), validation, held_out, at(validation, held_out)), at

@@ -13,8 +13,8 @@ from scipy.special import expit, log_expit, softmax
 from scipy.stats import rankdata
 
 from divshift.config import Study
-from divshift.stats.bootstrap import Floats
-from divshift.stats.mix_correction import fit_temperature, log_scores, matrix, ranked_again
+from divshift.stats.calibration import fit_temperature, log_scores, matrix, ranked_again
+from divshift.stats.intervals import Floats
 
 PENALTY = 0.1
 # In standard deviations of distance: how quickly a far photo's chance falls.

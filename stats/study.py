@@ -1,178 +1,161 @@
 """Goes through the pairs of some biases, gets predictions for each, and stores the results."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
-import numpy as np
 import polars as pl
 
-from divshift import files
 from divshift.benchmark import Benchmark
+from divshift.checksums import SCHEMA as CHECKSUMS
+from divshift.checksums import find_copies
 from divshift.config import Config
 from divshift.errors import InputError, suggest
-from divshift.partitions import (
-    FETCHED,
-    STILL_FETCHABLE,
-    TEST,
-    TRAIN,
-    VALIDATION,
-    Partitions,
-    as_places,
-    require_fetched,
-)
-from divshift.schemas import GROUP_RESULTS, RESULTS
-from divshift.stats.metrics import Row
-from divshift.stats.mix_correction import correct_for_mix, fit_temperature, softened
-from divshift.stats.pair import Pair
-from divshift.stats.place_prior import PlacePrior
+from divshift.partitions import FETCHED, STILL_FETCHABLE, TEST, Partitions, require_fetched
+from divshift.schemas import RESULTS
+from divshift.stats.metrics import Row, rank_of_truth
+from divshift.stats.pair import Pair, Ranked
+from divshift.stats.remedies import PLAIN, REMEDIES, Fitted, Remedy
+from divshift.stats.results import Experiment, ResultsName, store_results
+from divshift.stats.task import Predictor, Task
+from divshift.stats.twins import Unseen, unseen
 
-PLAIN = "none"
-LABELS_ONLY = "labels only"
 OPEN_SET = "open_set"
-
-
-@dataclass(frozen=True)
-class Task:
-    """What a model is to learn from."""
-
-    title: str
-    photos: pl.DataFrame
-    seed: int
-    balanced: bool = False
-
-
-class Predictor(Protocol):
-    recipe: str
-    needs_photos: bool
-
-    def predict(self, task: Task, photos: pl.DataFrame) -> tuple[str, pl.DataFrame]:
-        """The name of the run, and its `classes` and `scores` for each `photo_id`."""
-
-
-@dataclass(frozen=True)
-class Experiment:
-    bias: str
-    train: str
-    test: str
-    seed: int
-    remedy: str = PLAIN
-    same_test_set: bool = False
 
 
 def plan_study(config: Config, biases: Sequence[str], remedies: Sequence[str] = ()) -> Iterator[Experiment]:
     """Every pair of these biases, or of all, under every seed and remedy."""
     if unknown := [name for name in biases if name not in config.biases]:
         raise InputError(f"There is no bias {unknown[0]}. {suggest(unknown[0], config.biases)}")
-    for name in biases or config.biases:
-        same_test_set = config.biases[name].reference == "same_test_set"
-        for train, test in config.biases[name].pairs:
+    for name in dict.fromkeys(biases) or config.biases:
+        reference = config.biases[name].reference
+        for train, test in dict.fromkeys(config.biases[name].pairs):
             for seed in range(config.training.seed, config.training.seed + config.study.seeds):
-                for remedy in (PLAIN, *([] if same_test_set or train == test else remedies)):
-                    yield Experiment(name, train, test, seed, remedy, same_test_set)
+                for remedy in (PLAIN, *(remedies if reference == "same_model" and train != test else [])):
+                    yield Experiment(name, train, test, seed, remedy, reference)
+
+
+@dataclass(frozen=True)
+class Tested:
+    """A model's answers on both sides of a pair."""
+
+    run: str
+    predictions: tuple[pl.DataFrame, pl.DataFrame]
+    ranked: Ranked
+    adjusted: bool
 
 
 class Study:
-    def __init__(
-        self, benchmark: Benchmark, config: Config, predictor: Predictor | None, of_places: Predictor | None = None
-    ) -> None:
-        """With no predictor, the study gives only what the labels can say. `of_places` is for the prior."""
-        self.of_places = of_places
+    def __init__(self, benchmark: Benchmark, config: Config, predictor: Predictor | None) -> None:
+        """With no predictor, the study gives only what the labels can say."""
         self.benchmark, self.config, self.predictor = benchmark, config, predictor
         self.partitions = Partitions(benchmark, config)
         self.names = self.partitions.label_names()
+        # A bias's pairs share their in-domain side, and a pair's remedies follow its plain model.
+        self._test_set = lru_cache(maxsize=3)(self._find_test_set)
+        self._plain_pair = lru_cache(maxsize=1)(self._make_plain_pair)
+        self._tested = lru_cache(maxsize=2)(self._test)
 
-    def run(self, experiments: Sequence[Experiment]) -> pl.DataFrame:
+    def run(self, experiments: Sequence[Experiment], name: ResultsName | None = None) -> pl.DataFrame:
         if self.predictor and self.predictor.needs_photos:
-            for name in dict.fromkeys(name for each in experiments for name in (each.train, each.test)):
-                require_fetched(self.partitions.photos(name), name, self.benchmark)
-        return pl.concat([pl.DataFrame(schema=RESULTS), *map(self._conduct, experiments)])
+            for partition in dict.fromkeys(side for each in experiments for side in (each.train, each.test)):
+                require_fetched(self.partitions.photos(partition), partition, self.benchmark)
+        name = name or ResultsName.of(self.benchmark, self.config, self.predictor)
+        return pl.concat([pl.DataFrame(schema=RESULTS), *(self._conduct(each, name) for each in experiments)])
 
     def pair(self, experiment: Experiment) -> Pair:
-        home, away = self._usable(experiment.train), self._usable(experiment.test)
-        learnt = home.filter(~TEST)
-        if experiment.remedy == "joint":
-            learnt = pl.concat([learnt, away.filter(~TEST)]).unique("photo_id", keep="first").sort("photo_id")
-        elif experiment.remedy == "size_matched":
-            learnt = _cut_to(learnt, len(away.filter(TRAIN)), experiment.seed)
-        reference = away if experiment.same_test_set else home
-        return Pair(learnt, reference, away, self.config.study, shifts=experiment.train != experiment.test)
+        """That of the plain model."""
+        return self._plain_pair(replace(experiment, seed=0, remedy=PLAIN))
+
+    def unseen(self, test: pl.DataFrame, learnt: pl.DataFrame) -> Unseen:
+        return unseen(test, learnt, self._copies, self.config.study)
+
+    @cached_property
+    def _copies(self) -> pl.DataFrame:
+        if self.predictor is None or self.config.training.of_places:
+            return pl.DataFrame(schema=CHECKSUMS)
+        return find_copies(self.benchmark.release.store, self.config.photos.size)
 
     def _usable(self, name: str) -> pl.DataFrame:
         """A partition's photos, less those that nobody can have."""
         photos = self.partitions.photos(name)
         return photos.filter(FETCHED | STILL_FETCHABLE) if self.predictor else photos
 
-    def _conduct(self, experiment: Experiment) -> pl.DataFrame:
-        pair, run, groups = self.pair(experiment), None, pl.DataFrame(schema=GROUP_RESULTS)
+    def _find_test_set(self, name: str, learnt_from: tuple[str, ...]) -> Unseen:
+        learnt = pl.concat(self._usable(each).filter(~TEST) for each in learnt_from)
+        return self.unseen(self._usable(name).filter(TEST), learnt)
+
+    def _make_plain_pair(self, experiment: Experiment) -> Pair:
+        train, test, two_models = experiment.train, experiment.test, experiment.reference == "same_test_set"
+        shifted = self._test_set(test, (train, test) if two_models else (train,))
+        in_domain = shifted if two_models else self._test_set(train, (train,))
+        pairs = self._count_pairs(experiment.bias) if train != test else 0
+        learnt = self._usable(train).filter(~TEST)
+        return Pair(learnt, in_domain, shifted, self._usable(test), self.config.study, pairs, two_models)
+
+    def _count_pairs(self, bias: str) -> int:
+        """Those of a bias that could be measured. Any of them might have been the one to stand out by chance."""
+        sizes, study = self.benchmark.manifest["partitions"], self.config.study
+        pairs = {(train, test) for train, test in self.config.biases[bias].pairs if train != test}
+        large = [
+            sizes.get(a, 0) >= study.min_train_photos and sizes.get(b, 0) >= study.min_test_photos for a, b in pairs
+        ]
+        return max(sum(large), 1)
+
+    def _prepare(self, experiment: Experiment) -> tuple[Pair, Task]:
+        pair = self.pair(experiment)
+        plain = Task(experiment.train, pair.learnt, experiment.seed)
+        task = REMEDIES.get(experiment.remedy, Remedy()).task(plain, experiment.test, pair.shifted_partition)
+        if task.photos is not pair.learnt:  # Other training photos have other twins.
+            sides = (self._usable(name).filter(TEST) for name in (experiment.train, experiment.test))
+            in_domain, shifted = (self.unseen(side, task.photos) for side in sides)
+            pair = replace(pair, learnt=task.photos, in_domain=in_domain, shifted=shifted)
+        return pair, task
+
+    def _conduct(self, experiment: Experiment, name: ResultsName) -> pl.DataFrame:
+        (pair, task), run, groups = self._prepare(experiment), None, None
         if self.predictor is None:
             rows = [pair.facts]
         elif pair.shortfall:
             rows = pair.unscored_rows()
         else:
-            run, home, away = self._predict(experiment, pair, self.predictor)
-            rows, groups = pair.score(home, away, self.names)
-            rows += pair.challenge_rows(home, away) if self.config.training.of_places else []
-        unavailable = len(self.partitions.photos(experiment.test).filter(TEST)) - len(pair.away_partition.filter(TEST))
-        return self.store(experiment, run, [row | {"unavailable": unavailable} for row in rows], groups)
+            run, rows, groups = self._score(experiment, pair, task, self.predictor)
+        wanted = len(self.partitions.photos(experiment.test).filter(TEST))
+        unavailable = {"unavailable": wanted - len(pair.shifted_partition.filter(TEST))}
+        return store_results(self.benchmark.release, name, experiment, run, [row | unavailable for row in rows], groups)
 
-    def _predict(
-        self, experiment: Experiment, pair: Pair, predictor: Predictor
-    ) -> tuple[str, pl.DataFrame, pl.DataFrame]:
-        title = {
-            "joint": f"{experiment.train} and {experiment.test}",
-            "size_matched": f"{experiment.train}, {len(pair.trained):,} photos",
-            "class_balanced": f"{experiment.train}, balanced",
-        }.get(experiment.remedy, experiment.train)
-        task = Task(title, pair.learnt, experiment.seed, balanced=experiment.remedy == "class_balanced")
-        run, away = predictor.predict(task, pair.away)
+    def _score(
+        self, experiment: Experiment, pair: Pair, task: Task, predictor: Predictor
+    ) -> tuple[str, list[Row], pl.DataFrame]:
+        is_plain, classes = experiment.remedy == PLAIN, len(pair.classes)
+        tested = self._tested(experiment) if is_plain else self._predict(experiment, pair, task)
+        judged = self.config.training.judged_top(classes)
+        top = [k for k in sorted({1, judged, *self.config.study.top}) if min(k, classes) <= predictor.guesses]
+        (rows, groups), gains = pair.score(tested.ranked, top, self.names), dict[str, Row]()
+        if not is_plain and not self.pair(experiment).shortfall:
+            plain = self._tested(replace(experiment, remedy=PLAIN))
+            if tested.adjusted or tested.run != plain.run:
+                gains = pair.gains(tested.ranked, plain.ranked, top, len(REMEDIES))
+            else:
+                rows = [row | {"note": "this is the plain model again"} for row in rows]
+        for row in rows:
+            row["headline"] = (row["metric"], row["comparison"]) == (f"top{judged}_obs", "matched")
+            row |= gains.get(row["metric"], {})
+        if self.config.training.of_places:
+            rows += pair.challenge_rows(*tested.predictions)
+        return tested.run, rows, groups
+
+    def _test(self, experiment: Experiment) -> Tested:
+        return self._predict(experiment, *self._prepare(experiment))
+
+    def _predict(self, experiment: Experiment, pair: Pair, task: Task) -> Tested:
+        assert self.predictor
+        run, shifted = self.predictor.predict(task, pair.shifted.photos)
         reference = task
-        if experiment.same_test_set:
-            reference = Task(experiment.test, pair.away_partition.filter(~TEST), experiment.seed)
-        _, home = predictor.predict(reference, pair.home)
-        if experiment.remedy in ("mix_corrected", "place_prior"):
-            validation = pair.known(pair.learnt.filter(VALIDATION))
-            held_out = predictor.predict(task, validation)[1]
-            temperature = fit_temperature(validation, held_out)
-        if experiment.remedy == "mix_corrected":
-            home, away = (correct_for_mix(side, pair.trained, temperature) for side in (home, away))
-        if experiment.remedy == "place_prior":
-            assert self.of_places
-            prior, at = fit_prior(self.of_places, task, validation, softened(held_out, temperature))
-            sides = ((pair.home, home), (pair.away, away))
-            home, away = (prior.apply(softened(side, temperature), at(photos, side)) for photos, side in sides)
-        return run, home, away
-
-    def store(self, experiment: Experiment, run: str | None, rows: list[Row], groups: pl.DataFrame) -> pl.DataFrame:
-        """Each experiment has its own file, so that doing it again replaces its rows."""
-        release, recipe = self.benchmark.release, self.predictor.recipe if self.predictor else LABELS_ONLY
-        key = {name: getattr(experiment, name) for name in ("seed", "remedy", "bias", "train", "test")}
-        key |= {"release": release.name, "recipe": recipe}
-        constants = {name: pl.lit(value, RESULTS[name]) for name, value in (key | {"run": run}).items()}
-        results = pl.DataFrame(rows, RESULTS).with_columns(**constants)
-        groups = groups.with_columns(**constants).select(list(GROUP_RESULTS))
-        for table, frame in (("group_results", groups), ("results", results)):
-            files.write_parquet(release.store.root / table / release.name / f"{files.digest(key)}.parquet", frame)
-        return results
-
-
-def fit_prior(
-    of_places: Predictor, task: Task, validation: pl.DataFrame, held_out: pl.DataFrame
-) -> tuple[PlacePrior, Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame]]:
-    """Also gives a function that lines up the place model's predictions with those for some photos."""
-    places = Task(task.title, as_places(task.photos), task.seed)
-
-    def at(photos: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFrame:
-        found = of_places.predict(places, as_places(photos))[1].rename({"photo_id": "observation"})
-        owners = predictions.select("photo_id").join(photos, on="photo_id", maintain_order="left")
-        return owners.select("observation").join(found, on="observation", maintain_order="left")
-
-    return PlacePrior.fit(places.photos.filter(TRAIN), validation, held_out, at(validation, held_out)), at
-
-
-def _cut_to(learnt: pl.DataFrame, photos: int, seed: int) -> pl.DataFrame:
-    """Keep that many training photos, as whole outings in a seeded order, and all for validation."""
-    train = learnt.filter(TRAIN)
-    outings, index = np.unique(train["outing"].to_numpy(), return_inverse=True)
-    order = np.argsort(np.random.default_rng(seed).permutation(len(outings))[index], kind="stable")
-    return pl.concat([train[order[:photos]], learnt.filter(VALIDATION)]).sort("photo_id")
+        if pair.two_models:
+            reference = Task(experiment.test, pair.shifted_partition.filter(~TEST), experiment.seed)
+        _, in_domain = self.predictor.predict(reference, pair.in_domain.photos)
+        if adjust := REMEDIES.get(experiment.remedy, Remedy()).adjustment(Fitted(self.predictor, task)):
+            in_domain, shifted = map(adjust, pair.sides, (in_domain, shifted))
+        ranked = rank_of_truth(pair.in_domain.photos, in_domain), rank_of_truth(pair.shifted.photos, shifted)
+        return Tested(run, (in_domain, shifted), ranked, adjusted=adjust is not None)

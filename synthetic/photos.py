@@ -33,5 +33,5 @@ def draw_flower(species: int, snow: float, side: int, random: np.random.Generato
     flower = np.hypot(x, y) < random.uniform(0.3, 0.5) * (1 + 0.4 * petals)
     colour = colorsys.hsv_to_rgb((species * 0.618 + random.normal(0, 0.025)) % 1, 0.85, 0.95)
     ground = np.array([0.2, 0.33, 0.15]) + random.normal(0, 0.06, (*flower.shape, 1))
-    scene = np.where(flower[..., None], colour, ground) * (1 - 0.6 * snow) + 0.6 * snow
+    scene = np.where(flower[..., None], colour, ground) * (1 - 0.85 * snow) + 0.85 * snow
     return simplejpeg.encode_jpeg((scene.clip(0, 1) * 255).astype(np.uint8), quality=85)

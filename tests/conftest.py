@@ -1,4 +1,5 @@
 import os
+import shutil
 from dataclasses import dataclass
 
 import pytest
@@ -65,6 +66,27 @@ def store(world, spark, tmp_path_factory):
     from divshift.store import Store
 
     folder, config = tmp_path_factory.mktemp("store"), load_config(world, SMALL_RECIPE)
+    photos(build(config, Store(folder)), config)
+    return folder
+
+
+@pytest.fixture
+def fresh(store, tmp_path):
+    """A copy of that store with no results."""
+    copy = shutil.copytree(store, tmp_path / "store")
+    for folder in (*copy.glob("*results/*T*"), *copy.glob("reports")):
+        shutil.rmtree(folder)
+    return copy
+
+
+@pytest.fixture(scope="session")
+def redwoods(shared, spark, tmp_path_factory):
+    from divshift.config_file import load_config
+    from divshift.jobs.build import build
+    from divshift.jobs.photos import photos
+    from divshift.store import Store
+
+    folder, config = tmp_path_factory.mktemp("redwoods"), load_config(shared / "redwoods/build.toml")
     photos(build(config, Store(folder)), config)
     return folder
 

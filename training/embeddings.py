@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from divshift import files, progress
 from divshift.config import Config
+from divshift.identity import Decides, digest, settings
 from divshift.store import Store
 from divshift.training.batches import Batch, batches
 from divshift.training.machine import Machine
@@ -21,10 +22,12 @@ BATCHES_PER_FILE = 512
 
 
 class Embeddings:
-    def __init__(self, store: Store, config: Config, stream: Callable[[], PhotoStream], machine: Machine) -> None:
+    def __init__(
+        self, store: Store, config: Config, weights: str, stream: Callable[[], PhotoStream], machine: Machine
+    ) -> None:
         self.training, self.stream, self.machine = config.training, stream, machine
-        recipe = self.training.model_dump(include={"model", "pretrained", "image_size", "crop_share"})
-        self.folder = store.root / "embeddings" / files.digest(recipe, config.photos.size)
+        recipe = settings(self.training, Decides.EMBEDDINGS) | {"model": weights}
+        self.folder = store.root / "embeddings" / digest(recipe, config.photos.size)
         self.loaded = set[str]()
         self.index = pl.DataFrame(schema={"photo_id": pl.Int64, "row": pl.Int64})
         self.vectors: NDArray[np.float16] = np.empty((0, 0), np.float16)

@@ -7,9 +7,10 @@ import polars as pl
 from divshift import progress
 from divshift.partitions import VALIDATION, as_places
 from divshift.photo_folder import PhotoFolder
-from divshift.stats.mix_correction import softened
+from divshift.stats.calibration import softened
+from divshift.stats.place_prior import fit_prior
 from divshift.stats.rejection import pooled
-from divshift.stats.study import Task, fit_prior
+from divshift.stats.task import Task
 from divshift.training.recogniser import Recogniser
 
 UNKNOWN, UNREADABLE = "unknown", "unreadable"

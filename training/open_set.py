@@ -5,14 +5,17 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from divshift import files
+from divshift import identity
 from divshift.errors import InputError
+from divshift.identity import Decides, digest, settings
 from divshift.partitions import FETCHED, TEST, require_fetched
 from divshift.photo_folder import PhotoFolder
-from divshift.schemas import GROUP_RESULTS
 from divshift.stats.plantclef import mean_average_precisions
 from divshift.stats.rejection import auroc, pooled
-from divshift.stats.study import OPEN_SET, PLAIN, Experiment, Study, Task
+from divshift.stats.remedies import PLAIN
+from divshift.stats.results import Experiment, ResultsName, store_results
+from divshift.stats.study import OPEN_SET, Study
+from divshift.stats.task import Task
 from divshift.training.recogniser import Recogniser
 from divshift.training.trainer import Trainer
 
@@ -38,7 +41,7 @@ def choose_species(photos: pl.DataFrame, rarest: int | None, share: float, seed:
     sizes = photos.group_by("label").len().sort("len", "label")["label"].to_list()
     if rarest is not None:
         return sizes[:rarest]
-    return sorted(sizes, key=lambda label: files.digest(seed, label))[: max(round(share * len(sizes)), 1)]
+    return sorted(sizes, key=lambda label: digest(seed, label))[: max(round(share * len(sizes)), 1)]
 
 
 def run_trial(study: Study, trainer: Trainer, trial: Trial) -> Outcome:
@@ -48,9 +51,8 @@ def run_trial(study: Study, trainer: Trainer, trial: Trial) -> Outcome:
     learnt = study.partitions.photos(trial.train).filter(FETCHED, ~TEST, ~held_out)
     recogniser = Recogniser(trainer, Task(f"{trial.train}, {len(trial.held_out)} species held out", learnt, seed))
     # None of a held-out species' photos was learnt from, so all of them are tested.
-    tested = (
-        study.partitions.photos(trial.test).filter(FETCHED, TEST | held_out).join(learnt, on="observation", how="anti")
-    )
+    unseen = study.unseen(study.partitions.photos(trial.test).filter(FETCHED, TEST | held_out), learnt)
+    tested = unseen.photos
     true_class = pl.when(pl.col("label").is_in(recogniser.run.classes.implode())).then("label")
     truth = tested.select(
         "photo_id",
@@ -75,6 +77,8 @@ def run_trial(study: Study, trainer: Trainer, trial: Trial) -> Outcome:
     methods = {PLAIN: plain, "calibrated": calibrated, "rejecting": calibrated.filter(recogniser.rejection.accepts)}
     results, sizes = [], {"train_photos": len(recogniser.run.train), "photos": len(truth)}
     sizes |= {"in_domain_photos": truth["true_class"].count(), "species": truth["true_class"].drop_nulls().n_unique()}
+    sizes |= {"left_out": unseen.left_out, "copies": unseen.copies, "revisits": unseen.revisits}
+    called = _name(study, trainer, trial)
     for method, predictions in methods.items():
         lines = run_lines(predictions, truth)
         figures = mean_average_precisions(lines, truth.select("image", "true_class"), trial.invasive)
@@ -83,8 +87,16 @@ def run_trial(study: Study, trainer: Trainer, trial: Trial) -> Outcome:
             sizes | {"metric": metric, "comparison": "paper", "shifted": value} for metric, value in figures.items()
         ]
         experiment = Experiment(OPEN_SET, trial.train, trial.test, seed, method + " pooled" * trial.pool)
-        results.append(study.store(experiment, recogniser.run.name, rows, pl.DataFrame(schema=GROUP_RESULTS)))
+        results.append(store_results(trainer.release, called, experiment, recogniser.run.name, rows))
     return Outcome(pl.concat(results), lines, truth.select(ImageId="image", ClassId="true_class"))
+
+
+def _name(study: Study, trainer: Trainer, trial: Trial) -> ResultsName:
+    folder = trial.strangers
+    strangers = list(identity.contents(folder.folder / name for name in folder.rows["file"]).values()) if folder else []
+    lists = sorted(trial.held_out), sorted(trial.invasive), strangers
+    name = ResultsName.of(study.benchmark, study.config, trainer, lists, settings(study.config, Decides.OPEN_SET))
+    return name.called(f"{name.title} {name.identity[:6]}, {len(trial.held_out)} species held out")
 
 
 def run_lines(predictions: pl.DataFrame, images: pl.DataFrame) -> pl.DataFrame:

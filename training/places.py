@@ -7,9 +7,11 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 import torch
+import xxhash
 
 from divshift.benchmark import Benchmark
 from divshift.config import Config
+from divshift.identity import digest
 from divshift.partitions import OBSERVATION_NUMBER
 from divshift.patch_format import decode_patch
 from divshift.sql import identifier
@@ -36,6 +38,12 @@ class Places:
         columns = ", ".join(map(identifier, self.columns))
         rows = Benchmark(self.release).frame(f"SELECT {OBSERVATION_NUMBER} AS photo_id, {columns} FROM observations")
         return self.with_covariates(rows)
+
+    @cached_property
+    def contents(self) -> str:
+        """Unlike a photo, a place's covariates may differ from release to release."""
+        rows = self.table.sort("photo_id")
+        return digest([xxhash.xxh3_128_hexdigest(column.to_numpy().tobytes()) for column in rows])
 
     def with_covariates(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.select(

@@ -11,13 +11,12 @@ from torch import Tensor
 
 from divshift import files, progress
 from divshift.errors import InputError
-from divshift.stats.mix_correction import MIN_CALIBRATION_PHOTOS
+from divshift.stats.calibration import MIN_CALIBRATION_PHOTOS
 from divshift.stats.rejection import Rejection
-from divshift.stats.study import Task
+from divshift.stats.task import Task
 from divshift.training.batches import Batch
 from divshift.training.learners import FineTuner, Probe
 from divshift.training.likeness import Likeness
-from divshift.training.run import Run
 from divshift.training.stream import Photo
 from divshift.training.trainer import Trainer
 
@@ -26,7 +25,7 @@ EXAMPLES_A_CLASS = 50
 
 class Recogniser:
     def __init__(self, trainer: Trainer, task: Task) -> None:
-        self.trainer, self.run = trainer, Run(trainer.release, trainer.config, task)
+        self.trainer, self.run = trainer, trainer.run_for(task)
         if len(self.run.validation) < MIN_CALIBRATION_PHOTOS or len(self.run.classes) < 2:
             raise InputError(
                 f"{task.title}: rejecting needs two species and {MIN_CALIBRATION_PHOTOS} validation photos, "

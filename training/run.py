@@ -10,9 +10,10 @@ from upath import UPath
 from divshift import files
 from divshift.config import TOP_CLASSES, TOP_CLASSES_AT_A_PLACE, Config, Patches
 from divshift.errors import InputError, some, suggest
+from divshift.identity import digest
 from divshift.partitions import TRAIN, VALIDATION
 from divshift.schemas import EPOCHS
-from divshift.stats.study import Task
+from divshift.stats.task import Task
 from divshift.store import Release, Store
 from divshift.training.stream import content_digest
 
@@ -22,24 +23,39 @@ TASK_COLUMNS = ["photo_id", "observation", "species_id", "label", "split"]
 class Run:
     """Named by its photos, recipe and seed, so that asking for the same again finds it."""
 
-    def __init__(self, release: Release, config: Config, task: Task) -> None:
-        self.release, self.store, self.task, training = release, release.store, task, config.training
-        self.epochs = training.head_epochs if training.frozen else training.epochs
+    def __init__(self, release: Release, config: Config, task: Task, made_from: dict[str, Any]) -> None:
+        """`made_from` is the recipe, and the contents of whatever else the model reads."""
+        self.release, self.store, self.config, self.task = release, release.store, config, task
+        self.epochs = config.training.head_epochs if config.training.frozen else config.training.epochs
         self.classes = task.photos.filter(TRAIN)["label"].unique().sort()
         targets = self.classes.to_frame().with_row_index("target")
         known = task.photos.select("photo_id", "label", "split").join(targets, on="label", maintain_order="left")
         self.train, self.validation = known.filter(TRAIN), known.filter(VALIDATION)
         photos = content_digest(known.with_columns(TRAIN), ["photo_id", "label", "split"])
-        self.identity: dict[str, Any] = {"photos": photos, "size": config.photos.size, "recipe": training.recipe}
-        self.identity |= {"seed": task.seed, "class_balanced": task.balanced}
-        if training.of_places:  # Unlike a photo, a place's covariates may differ from release to release.
-            self.identity["places"] = release.manifest.get("observations_key", release.manifest["key"])
-            self.identity |= {"patches": config.patches.model_dump()} if training.inputs == "patches" else {}
-        self.listed, self.chosen_by_top = (TOP_CLASSES_AT_A_PLACE, 30) if training.of_places else (TOP_CLASSES, 1)
-        self.name = files.digest(self.identity)
+        self.identity: dict[str, Any] = made_from | {
+            "photos": photos,
+            "seed": task.seed,
+            "class_balanced": task.balanced,
+        }
+        self.listed = TOP_CLASSES_AT_A_PLACE if config.training.of_places else TOP_CLASSES
+        self.chosen_by_top = config.training.judged_top(len(self.classes))
+        self.name = task.run or digest(self.identity)
         self.folder = self.store.run(self.name)
         record = files.read_json_if_there(self.folder / "run.json")
         self.history: list[dict[str, Any]] = record["epochs"] if record else []
+        if task.run:
+            self._check_unchanged(record)
+
+    def _check_unchanged(self, record: dict[str, Any]) -> None:
+        """A head is nothing without the weights below it, nor a model of patches without its own."""
+        weights = self.identity["recipe"].get("model")
+        if self.config.training.frozen and record.get("weights", weights) != weights:
+            raise InputError(
+                f"{self.config.training.model}: its weights have changed since run {self.name} was fitted on them. "
+                "Put the old ones back, or train again."
+            )
+        if record.get("cut", self.identity.get("cut")) != self.identity.get("cut"):
+            raise InputError(f"{self.folder}: it trained on other patches than those now packed. Train again.")
 
     @property
     def finished(self) -> bool:
@@ -65,6 +81,8 @@ class Run:
         )
         files.write_parquet(self.store.root / "epochs" / f"{self.name}.parquet", curve)
         record = {"run": self.name, "release": self.release.name, "partition": self.task.title, **self.identity}
+        record |= {"recipe": self.config.training.recipe, "weights": self.identity["recipe"].get("model")}
+        record |= {"size": self.config.photos.size, "patches": self.config.patches.model_dump()}
         record |= {"epochs": self.history, "planned_epochs": self.epochs}
         record |= {"chosen_by": f"validation top{self.chosen_by_top}_obs" if len(self.validation) else "last epoch"}
         record |= {"checkpoint": self._checkpoint(self.best_epoch).name, "classes": self.classes.to_list()}
@@ -93,7 +111,8 @@ def find_run(store: Store, name: str, of_places: bool) -> tuple[Release, Config,
         raise InputError(f"{store.root}: several runs trained on {name}. Name one: {runs}")
     record = matches[0]
     release = store.release(record["release"] if record["release"] in store.release_names() else None)
-    config = release.config([f"photos.size={record['size']}"]).with_training(**record["recipe"], seed=record["seed"])
+    config = release.config([f"photos.size={record['size']}"])
+    config = config.with_training(**record["recipe"], seed=record["seed"])
     config = config.model_copy(update={"patches": Patches(**record.get("patches", {}))})
     photos = files.read_parquet(store.run(record["run"]) / "photos.parquet")
-    return release, config, Task(record["partition"], photos, record["seed"], record["class_balanced"])
+    return release, config, Task(record["partition"], photos, record["seed"], record["class_balanced"], record["run"])

@@ -15,6 +15,7 @@ from upath import UPath
 from divshift import files, progress, shards
 from divshift.config import Config
 from divshift.errors import InputError
+from divshift.patch_packs import find_patches
 from divshift.store import Release
 from divshift.training.machine import Machine
 from divshift.training.row_groups import check_reader, read_row_groups
@@ -64,7 +65,8 @@ class PhotoStream:
     def __init__(self, release: Release, config: Config) -> None:
         check_reader(config.training.reader)
         self.release, self.config = release, config
-        self.folder = release.store.shards(release.name, config.shard_kind)
+        of_patches = config.training.inputs == "patches"
+        self.folder = find_patches(release, config.patches) if of_patches else release.shards / config.photos.size
         self.index = _read_index(shards.finished_packs(self.folder))
 
     def locate(self, photos: pl.DataFrame) -> pl.DataFrame:
@@ -80,9 +82,7 @@ class PhotoStream:
         located = self.locate(photos)
         if len(located) >= SPARSE * len(self.index.join(located, on="shard", how="semi")):
             return located
-        pack = self.folder.with_name(f"{self.folder.name}-selections") / files.digest(
-            content_digest(photos, ["photo_id"])
-        )
+        pack = self.folder.with_name(f"{self.folder.name}-selections") / content_digest(photos, ["photo_id"])[:16]
         if pack not in shards.finished_packs(pack.parent):
             with progress.step(f"Packing {len(photos):,} photos"):
                 self._pack(located, pack)

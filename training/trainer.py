@@ -1,13 +1,15 @@
 """Gives a study its predictions: from the store where it can, and by training where it must."""
 
 from functools import cache, cached_property
+from typing import Any
 
 import polars as pl
 
 from divshift import files, progress
-from divshift.config import Config
+from divshift.config import TOP_CLASSES, Config
+from divshift.config_file import read_preset
 from divshift.schemas import PREDICTIONS
-from divshift.stats.study import Task
+from divshift.stats.task import Task
 from divshift.store import Release
 from divshift.training import loop
 from divshift.training.embeddings import Embeddings
@@ -16,37 +18,70 @@ from divshift.training.machine import Machine
 from divshift.training.places import PlaceLearner, Places
 from divshift.training.run import Run
 from divshift.training.stream import PhotoStream, content_digest
+from divshift.training.weights import weights_name
 
 
 class Trainer:
     needs_photos = True
+    guesses = TOP_CLASSES
 
     def __init__(self, release: Release, config: Config) -> None:
-        self.store, self.config, self.recipe = release.store, config, config.training.recipe_name
+        self.store, self.config, self.title = release.store, config, config.training.title
         self.release, self.machine = release, Machine(config.training)
         self.stream = cache(lambda: PhotoStream(release, config))
-        self.embeddings = Embeddings(self.store, config, self.stream, self.machine)
         self.places = Places(release)
         self.latest: tuple[str, loop.Learner] | None = None
 
     @cached_property
+    def made_from(self) -> dict[str, Any]:
+        """All that decides a run, apart from its task."""
+        training = self.config.training
+        recipe = training.recipe | ({"model": weights_name(training)} if training.sees_images else {})
+        if not training.of_places:
+            return {"recipe": recipe, "size": self.config.photos.size}
+        cut = self.stream().folder.name if training.inputs == "patches" else None
+        return {
+            "recipe": recipe,
+            "places": None if training.inputs == "frequency" else self.places.contents,
+            "cut": cut,
+        }
+
+    @property
+    def identity(self) -> object:
+        prior = None if self.config.training.of_places else self._prior_config.training.recipe
+        return self.made_from, prior
+
+    @cached_property
+    def embeddings(self) -> Embeddings:
+        return Embeddings(self.store, self.config, self.made_from["recipe"]["model"], self.stream, self.machine)
+
+    @cached_property
     def of_places(self) -> "Trainer":
         """The trainer of the model that gives a prior."""
-        return Trainer(self.release, self.config.with_training(**self.config.recipes["covariates"], frozen=False))
+        return Trainer(self.release, self._prior_config)
+
+    @property
+    def _prior_config(self) -> Config:
+        recipe = self.config.recipes.get("covariates") or read_preset("nawc")["recipes"]["covariates"]
+        return self.config.with_training(**recipe | {"frozen": False})
+
+    def run_for(self, task: Task) -> Run:
+        return Run(self.release, self.config, task, self.made_from)
 
     def predict(self, task: Task, photos: pl.DataFrame) -> tuple[str, pl.DataFrame]:
-        run = Run(self.release, self.config, task)
+        run = self.run_for(task)
         folder = self.store.root / "predictions" / run.name
-        stored = [pl.DataFrame(schema=PREDICTIONS), *map(files.read_parquet, files.parquet_files(folder))]
-        predictions = pl.concat(stored).join(photos, on="photo_id", how="semi").unique("photo_id")
-        lacking = photos.select("photo_id", "species_id").join(predictions, on="photo_id", how="anti")
+        stored = (files.read_parquet(path, list(PREDICTIONS)) for path in files.parquet_files(folder))
+        predictions = pl.concat([pl.DataFrame(schema=PREDICTIONS), *stored])
+        predictions = predictions.join(photos, on="photo_id", how="semi").unique("photo_id")
+        lacking = photos.select("photo_id").join(predictions, on="photo_id", how="anti")
         self.machine.wait()
         if len(lacking):
             learner = self.trained(run)
             prepared = learner.prepare(lacking, reused=False)
             with progress.step(f"Scoring {len(lacking):,} photos", minor=True):
                 scored = loop.predict(run, learner, prepared, self.machine)
-            new = scored.join(lacking, on="photo_id").with_columns(run=pl.lit(run.name)).select(list(PREDICTIONS))
+            new = scored.with_columns(run=pl.lit(run.name)).select(list(PREDICTIONS))
             if self.machine.leads:
                 files.write_parquet(folder / f"{content_digest(lacking, ['photo_id'])[:16]}.parquet", new)
             self.machine.wait()
@@ -55,7 +90,7 @@ class Trainer:
 
     def predict_at(self, task: Task, points: pl.DataFrame) -> pl.DataFrame:
         """For places that are not in the release. `points` has their coordinates and raster values."""
-        run = Run(self.release, self.config, task)
+        run = self.run_for(task)
         numbered = self.places.with_covariates(points.with_columns(photo_id=pl.int_range(pl.len())))
         return loop.predict(run, self.trained(run), numbered, self.machine)
 

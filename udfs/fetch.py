@@ -11,13 +11,13 @@ from email.utils import parsedate_to_datetime
 
 import aiohttp
 import uvloop
-from upath import UPath
 
 import divshift
 from divshift import files
 from divshift.config import Photos
 from divshift.errors import first_line
 from divshift.photo_status import Status
+from divshift.store import Store
 from divshift.udfs.outcomes import Outcome, OutcomeWriter, check_image
 from divshift.udfs.pace import LONGEST_PAUSE_S, WINDOW, Pace
 
@@ -28,12 +28,12 @@ SAFE_PATH = re.compile(r"(\w[\w .()-]*/)*[\w-]+\.\w+")
 Getter = Callable[[str], Awaitable[Outcome]]
 
 
-def fetch_photos(wanted: Iterator[tuple[int, str]], source: str, limits: Photos, folder: UPath) -> Counter[str]:
+def fetch_photos(wanted: Iterator[tuple[int, str]], source: str, limits: Photos, store: Store) -> Counter[str]:
     """Fetch each (photo id, path below the source). Returns how many ended with each status.
 
     `limits` are this task's own.
     """
-    return uvloop.run(_fetch_all(wanted, source, limits, OutcomeWriter(folder, source, limits.size)))
+    return uvloop.run(_fetch_all(wanted, source, limits, OutcomeWriter(store, source, limits.size)))
 
 
 async def _fetch_all(

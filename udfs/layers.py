@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -12,7 +11,7 @@ import pyarrow as pa
 import shapely
 from upath import UPath
 
-from divshift import files
+from divshift import files, identity
 from divshift.config import Config, Layer
 from divshift.errors import InputError, Problems, suggest
 from divshift.udfs.cover import Cover, widen
@@ -33,6 +32,10 @@ class PolygonColumn:
     labels: pa.Array
     feature_codes: list[int]
 
+    @property
+    def contents(self) -> str:
+        return identity.digest(self.source.shapes, self.labels.to_pylist(), self.feature_codes)
+
 
 @dataclass(frozen=True)
 class Layers:
@@ -47,12 +50,8 @@ class Layers:
         types |= {name: parts[0].type for name, parts in self.rasters.items()}
         return {name: types[name] for name in self.paths}
 
-    def files(self) -> list[UPath]:
-        """Every file whose change would change a value."""
-        parts = [part for column in self.polygons for part in column.source.parts()]
-        for raster in chain(*self.rasters.values()):
-            parts += [raster.path, *(part for part in map(files.locate, raster.parts) if part.exists())]
-        return list(dict.fromkeys(parts))
+    def raster_files(self) -> dict[str, list[UPath]]:
+        return {name: [path for part in parts for path in part.files()] for name, parts in self.rasters.items()}
 
 
 def describe_layers(config: Config, reserved: set[str]) -> Layers:

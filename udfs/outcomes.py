@@ -8,13 +8,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 import polars as pl
-from upath import UPath
 
 from divshift import files, images
+from divshift.checksums import write_checksums
 from divshift.config import Photos
 from divshift.errors import first_line
 from divshift.photo_status import Status
 from divshift.schemas import FETCHED
+from divshift.store import Store
 
 FILE_BYTES = 64 << 20
 # A kill loses at most this much work.
@@ -44,8 +45,8 @@ def check_image(data: bytes, limits: Photos) -> Outcome:
 class OutcomeWriter:
     """Gathers outcomes into files. A photo and its status are one row, so neither is ever without the other."""
 
-    def __init__(self, folder: UPath, source: str, size: str) -> None:
-        self.folder, self.constants = folder, {"source": source, "size": size}
+    def __init__(self, store: Store, source: str, size: str) -> None:
+        self.store, self.size, self.constants = store, size, {"source": source, "size": size}
         self.counts = Counter[str]()
         self._begin()
 
@@ -74,5 +75,6 @@ class OutcomeWriter:
             name = f"{files.unique_name()}-{len(self.rows)}.parquet"
             constants = {key: pl.lit(value) for key, value in (self.constants | {"file": name}).items()}
             rows = pl.DataFrame(self.rows, FETCHED).with_columns(**constants)
-            files.write_parquet(self.folder / name, rows, compression="uncompressed", statistics=False)
+            files.write_parquet(self.store.photos(self.size) / name, rows, compression="uncompressed", statistics=False)
+            write_checksums(self.store, self.size, name, rows)
         self._begin()

@@ -44,6 +44,12 @@ def describe_sources(patches: Patches) -> dict[str, list[Raster]]:
     }
 
 
+def source_files(patches: Patches, sources: dict[str, list[Raster]]) -> dict[str, list[UPath]]:
+    if patches.folder:
+        return {"folder": [files.locate(patches.folder)]}
+    return {name: [path for part in parts for path in part.files()] for name, parts in sources.items()}
+
+
 def attach_patches(
     patches: Patches, sources: dict[str, list[Raster]], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:

@@ -25,19 +25,16 @@ def plantclef_config(folder: UPath, overrides: Sequence[str]) -> Config:
     return config_from(preset, own | rules, overrides, str(folder))
 
 
-def list_folder(folder: UPath) -> dict[str, str]:
-    """Each XML file below the folder, with its size and time."""
-    found = folder.fs.find(folder.path, detail=True)
-    xml = {name.removeprefix(f"{folder.path}/"): files.stamp(info) for name, info in found.items()}
-    if not (
-        xml := {name: stamp for name, stamp in sorted(xml.items()) if name.endswith(".xml") and "/." not in f"/{name}"}
-    ):
+def list_folder(folder: UPath) -> list[str]:
+    """Each XML file below the folder."""
+    names = sorted(name.removeprefix(f"{folder.path}/") for name in folder.fs.find(folder.path))
+    if not (xml := [name for name in names if name.endswith(".xml") and "/." not in f"/{name}"]):
         raise InputError(f"{folder}: there is no XML file in it. Give the folder of <MediaId>.jpg and <MediaId>.xml.")
     return xml
 
 
 def convert(source: Source, rows_folder: UPath, malformed_folder: UPath, folder: UPath) -> Counter[str]:
-    names = list(list_folder(folder))
+    names = list_folder(folder)
     records, malformed = read_records(folder, names)
     records = records.with_columns(
         pl.col("mediaid").fill_null(pl.col("xml").str.extract(r"(\d+)\.xml$").cast(pl.Int64, strict=False))

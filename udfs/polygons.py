@@ -5,25 +5,29 @@ A join tests a point against a few dozen vertices this way, instead of a whole c
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
 import pyogrio
 import shapely
+import xxhash
 from numpy.typing import NDArray
 from pyogrio.errors import DataLayerError, DataSourceError
 from pyproj import CRS, Transformer
 from upath import UPath
 
-from divshift import files
+import divshift
+from divshift import files, identity
 from divshift.errors import InputError, first_line, suggest
 from divshift.udfs.crs import WGS84, choose_crs
+from divshift.udfs.gdal_files import vector_files
 
 MAX_VERTICES = 128
 # A straight line in a projection is a curve in degrees. At this length it strays by centimetres.
 MAX_SEGMENT_M = 1000
 BOUNDS = ["west", "south", "east", "north"]
-SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 
 Geometries = NDArray[np.object_]
 
@@ -34,12 +38,21 @@ class PolygonFile:
     table: str | None
     crs: str | None
 
-    def parts(self) -> list[UPath]:
-        """Every file whose change would change the polygons."""
-        if self.path.is_dir():
-            return sorted(part for part in self.path.iterdir() if part.is_file())
-        beside = map(self.path.with_suffix, SHAPEFILE_PARTS) if self.path.suffix == ".shp" else ()
-        return [self.path, *(part for part in beside if part.exists())]
+    def files(self) -> list[UPath]:
+        return vector_files(self.path)
+
+    @cached_property
+    def shapes(self) -> str:
+        """A digest of the features as GDAL gives them, in their order, wherever it finds them."""
+        meta, wkb = self.read()
+        hasher = xxhash.xxh3_128()
+        for shape in wkb:
+            hasher.update(shape or b"none")
+        return identity.digest(self.crs or meta["crs"], hasher.hexdigest())
+
+    def read(self) -> tuple[dict[str, Any], Sequence[bytes | None]]:
+        meta, _, wkb, _ = pyogrio.raw.read(files.gdal_path(self.path), layer=self.table, columns=[], force_2d=True)
+        return meta, [] if wkb is None else wkb
 
 
 def read_field(source: PolygonFile, field: str, key: str) -> pl.Series:
@@ -70,7 +83,7 @@ def read_field(source: PolygonFile, field: str, key: str) -> pl.Series:
 
 def read_pieces(source: PolygonFile, key: str) -> pl.DataFrame:
     """Each piece's `feature`, `wkb` and bounds. Cutting is slow, so the result is kept on this machine."""
-    name = files.digest(files.fingerprints(source.parts()), source.table, source.crs, MAX_VERTICES)
+    name = identity.digest(divshift.__version__, source.shapes)
     cached = files.machine_cache() / "polygons" / f"{name}.parquet"
     if cached.exists():
         return files.read_parquet(cached)
@@ -124,9 +137,9 @@ def _single_polygons(geometries: Sequence[shapely.Geometry] | Geometries) -> tup
 
 
 def _read_in_degrees(source: PolygonFile, key: str) -> tuple[Geometries, NDArray[np.intp]]:
-    meta, _, wkb, _ = pyogrio.raw.read(files.gdal_path(source.path), layer=source.table, columns=[], force_2d=True)
+    meta, wkb = source.read()
     crs = choose_crs(meta["crs"], source.crs, str(source.path), key)
-    polygons, features = _single_polygons(shapely.from_wkb([] if wkb is None else wkb, on_invalid="fix"))
+    polygons, features = _single_polygons(shapely.from_wkb(wkb, on_invalid="fix"))
     if not len(polygons):
         raise InputError(f"{source.path}: the file holds no polygons. Check {key}.path.")
     polygons = _to_degrees(polygons, crs)

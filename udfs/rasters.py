@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -22,6 +22,7 @@ from divshift.config import Layer
 from divshift.errors import InputError, first_line
 from divshift.udfs.cover import Cover, Floats
 from divshift.udfs.crs import WGS84, choose_crs
+from divshift.udfs.gdal_files import files_in, from_gdal
 from divshift.udfs.strips import gather_from_rows, has_lzw_rows
 
 # Neighbouring blocks are read together up to this many cells, since each read has a fixed cost.
@@ -75,7 +76,17 @@ class Raster:
     scale: float
     offset: float
     type: pa.DataType
-    parts: tuple[str, ...] = field(repr=False)
+
+    def files(self) -> list[UPath]:
+        """Every file that GDAL reads for it. It lists a VRT's sources, but not theirs."""
+        found, waiting = {self.path: None}, [self.path]
+        while waiting:
+            # Not every file beside a raster is one.
+            with suppress(InputError), open_raster(waiting.pop()) as dataset:
+                new = [path for path in map(from_gdal, dataset.files) if path and path not in found]
+                found |= dict.fromkeys(new)
+                waiting += new if dataset.driver == "VRT" else []
+        return [part for path in found for part in files_in(path)]
 
     def sample(self, count: int, cells: tuple[Indexes, Indexes, Indexes]) -> pa.Array:
         """The value at each of `count` points, given their `grid.cells`. Null where there is none."""
@@ -133,7 +144,6 @@ def describe_raster(path: UPath, layer: Layer, key: str) -> Raster:
             scale=scale,
             offset=offset,
             type=pa.from_numpy_dtype(widened),
-            parts=tuple(part.replace("/vsis3/", "s3://", 1) for part in dataset.files[1:]),
         )
 
 

@@ -48,7 +48,7 @@ def write_partitions(
 ) -> Counter[str]:
     """`photos` holds whole species, and for each rule a column of splits: null where a photo is no member.
 
-    A rule with `each` has its partitions' names in `<column>_name`. Counts each partition's photos.
+    A rule with `each` has its partitions' names in `<column>_name`. Counts the photos of each `rule/name`.
     """
     rows, sizes = pl.DataFrame(photos), Counter[str]()
     rows = draw_quotas(rows, {column: rule.sampler for column, (_, rule) in rules.items()})
@@ -60,7 +60,7 @@ def write_partitions(
         parts = members.partition_by("name") if rule.each else filter(len, [members])
         for part in parts:
             _write(folder, "name", part["name"][0], f"{task}{column}", part.select(list(PARTITIONS)))
-            sizes[part["name"][0]] += len(part)
+            sizes[f"{pattern}/{part['name'][0]}"] += len(part)
     return sizes
 
 

@@ -7,17 +7,8 @@ from divshift.training.embeddings import Embeddings
 from tests.inputs import SMALL_RECIPE
 
 
-@pytest.fixture
-def fresh(store, tmp_path):
-    return shutil.copytree(store, tmp_path / "store", ignore=lambda folder, names: _results(folder, names, store))
-
-
-def _results(folder, names, store):
-    return [name for name in names if name != "schema.parquet"] if folder == str(store / "results") else []
-
-
 def test_each_remedy_and_seed_has_its_row(cli, fresh):
-    assert "Over 2 seeds" in cli("study", "spatial", "--frozen", "--set=study.seeds=2", "--store", fresh).out
+    assert cli("study", "spatial", "--frozen", "--set=study.seeds=2", "--store", fresh).out.count("\n") < 30
     query = "FROM results WHERE metric = 'top1_obs' AND comparison = 'matched'"
     rows = divshift.open(fresh).frame(query)
     assert len(rows) == rows.n_unique(["train", "remedy", "seed"]) == 2 * 6 * 2
@@ -58,3 +49,13 @@ def test_a_later_release_reuses_the_embeddings(cli, world, fresh, monkeypatch):
 def test_a_transformer_trains_at_another_size(cli, fresh):
     model = ["--set=training.model=test_vit", "--set=training.pretrained=false"]
     assert "Top1-Obs" in cli("train", "XX-03", "--recipe=vit_b16", *model, "--store", fresh).out
+
+
+def test_correcting_for_the_mix_costs_no_more_than_noise_on_real_photos(cli, redwoods):
+    quick = ["--set=training.image_size=96", '--set=study.remedies=["mix_corrected"]']
+    cli("study", "spatial", "sociopolitical", "--frozen", *quick, "--store", redwoods)
+    query = """
+        SELECT count(*), min(least(gain_high, in_domain_gain_high)) > 0 FROM results
+        WHERE remedy = 'mix_corrected' AND headline
+    """
+    assert divshift.open(redwoods).frame(query).row(0) == (4, True)

@@ -62,10 +62,11 @@ def test_the_page_is_whole_and_names_stay_text(cli, store, tmp_path):
 
     query = """
         SELECT min(diff) FROM results WHERE bias = 'sociopolitical' AND metric = 'top1_obs'
-            AND comparison = 'matched' AND remedy = 'none' AND recipe LIKE '%frozen%' AND NOT inconclusive
+            AND comparison = 'matched' AND remedy = 'none' AND recipe LIKE '%frozen%' AND significant
     """
-    said = re.search(r"The sociopolitical bias costs ([\d.]+) points", page.text)[1]
-    assert float(said) == pytest.approx(-100 * divshift.open(copy).frame(query).item(), abs=0.05)
+    said = re.findall(r"The sociopolitical bias costs ([\d.]+) points", page.text)
+    largest = divshift.open(copy).frame(query).to_series().drop_nulls()
+    assert list(map(float, said)) == pytest.approx((-100 * largest).to_list(), abs=0.05)
 
 
 def test_a_release_with_no_results_has_a_report(cli, copy):

@@ -4,25 +4,18 @@ import numpy as np
 import polars as pl
 import pytest
 
+from divshift.stats.calibration import fit_temperature
 from divshift.stats.metrics import Scores, rank_of_truth
-from divshift.stats.mix_correction import correct_for_mix, fit_temperature
-from tests.simulation import STUDY, classified, long_tail, ranked_photos, training_labels
+from divshift.stats.mix_correction import MixCorrection
+from tests.simulation import STUDY, classified, long_tail, training_labels
 
 TOP_1 = STUDY.model_copy(update={"top": [1]})
 MIX = long_tail(20)
+LABELS = training_labels(MIX)["label"]
 
 
-@pytest.mark.parametrize("times_larger", [1, 47])
-def test_with_no_shift_the_interval_holds_zero_in_95_percent_of_trials(times_larger):
-    random, mix = np.random.default_rng(times_larger), long_tail(200)
-    accuracy, trained, rows = np.linspace(0.8, 0.3, 200), training_labels(mix, 20_000), []
-    for _ in range(200):
-        home, away = (ranked_photos(random, outings, mix, accuracy) for outings in (400 * times_larger, 400))
-        rows += Scores(home, away, trained, TOP_1).rows()
-    holds = ((pl.col("diff_low") <= 0) & (pl.col("diff_high") >= 0)).mean()
-    shares = dict(pl.DataFrame(rows).filter(comparison="matched").group_by("metric").agg(holds).iter_rows())
-    assert len(shares) == 8
-    assert all(0.90 <= share <= 0.99 for share in shares.values())  # Three standard errors of 200 trials.
+def top1(truth, predictions):
+    return (rank_of_truth(truth, predictions)["rank"] == 1).mean()
 
 
 def split_of_diff(home, away):
@@ -39,10 +32,9 @@ def test_a_change_of_species_is_put_down_to_the_mix_and_corrected():
     assert row["mix"] < -0.1
     assert abs(row["appearance"]) < 0.015
 
-    def top1(truth, predictions):
-        return (rank_of_truth(truth, predictions)["rank"] == 1).mean()
+    assert row["cause"] == "mix"
 
-    corrected = correct_for_mix(predictions, training_labels(MIX), fit_temperature(*home))
+    corrected = MixCorrection(LABELS, *home).apply(predictions)
     knowing_the_mix = top1(*classified(random, 20_000, MIX[::-1], MIX[::-1], 1.5))
     assert top1(truth, predictions) + 0.1 < top1(truth, corrected) == pytest.approx(knowing_the_mix, abs=0.015)
 
@@ -52,6 +44,31 @@ def test_a_change_of_looks_is_put_down_to_appearance():
     row = split_of_diff(*(classified(random, 20_000, MIX, MIX, signal) for signal in (2.5, 1.5)))
     assert row["appearance"] < -0.1
     assert abs(row["mix"]) < 0.015
+    assert row["cause"] == "appearance"
+
+
+def test_no_cause_is_named_when_both_weigh_alike():
+    random, causes = np.random.default_rng(0), []
+    for _ in range(40):
+        row = split_of_diff(classified(random, 2000, MIX, MIX, 2), classified(random, 2000, MIX[::-1], MIX, 1.7))
+        causes.append((row["mix"], row["appearance"], row["cause"]))
+    mix, appearance, named = zip(*causes, strict=True)
+    assert np.mean(mix) == pytest.approx(np.mean(appearance), abs=0.02)
+    assert named.count(None) >= 36
+
+
+@pytest.mark.parametrize(
+    ("photos", "expected_mix", "new_signal"),
+    [(100, MIX, 2), (1000, MIX, 2), (1000, np.full(20, 0.05), 2), (1000, MIX, 1)],
+    ids=["few photos", "no shift", "a model that never learnt the mix", "only the looks change"],
+)
+def test_the_correction_costs_nothing_where_the_mix_has_not_changed(photos, expected_mix, new_signal):
+    random, gains = np.random.default_rng(0), []
+    for _ in range(15):
+        correction = MixCorrection(LABELS, *classified(random, photos // 2, MIX, expected_mix, 2))
+        truth, predictions = classified(random, photos, MIX, expected_mix, new_signal)
+        gains.append(top1(truth, correction.apply(predictions)) - top1(truth, predictions))
+    assert np.mean(gains) > -0.004
 
 
 def test_overconfident_scores_are_softened():

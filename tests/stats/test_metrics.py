@@ -78,7 +78,8 @@ def test_agrees_with_scikit_learn(seed):
 
 def test_the_worst_group_is_named_with_its_size():
     photos = pl.DataFrame({"label": [0, 0, 1, 1, 1], "rank": [1, 1, 1, 2, None], "outing": range(5)})
-    photos = photos.with_columns(land_use=pl.lit("a"), ecoregion=pl.lit("a"))
+    photos = photos.with_columns(land_use=pl.lit("a"), ecoregion=pl.lit("a"), answered=True)
+    photos = photos.with_columns(photo_id="outing", observer_id="outing")
     row = figures(photos, photos, photos)["top1_spec", "paper"]
     assert (row["worst_group"], row["worst_accuracy"], row["worst_photos"]) == ("1", 1 / 3, 3)
 

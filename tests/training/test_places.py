@@ -21,8 +21,8 @@ def challenge_figures(store, recipe):
 
 
 def packed(store, settings):
-    rows = pl.read_parquet(f"{store}/cache/shards/*/{settings.name}/*/shards/*.parquet")
-    index = pl.read_parquet(f"{store}/cache/shards/*/{settings.name}/*/index/*.parquet")
+    rows = pl.read_parquet(f"{store}/cache/shards/*/patches-*/*/shards/*.parquet")
+    index = pl.read_parquet(f"{store}/cache/shards/*/patches-*/*/index/*.parquet")
     rows = rows.join(index, on="photo_id").filter(pl.col("image").bin.size() > 0)
     return {name: decode_patch(data, settings) for name, data in rows.select("observation_uuid", "image").rows()}
 
@@ -154,7 +154,7 @@ def test_patches_are_cut_north_up_in_metres_from_any_projection(cli, store, tmp_
 
 def test_a_range_is_mapped_and_bias_pairs_apply_to_places(cli, store, tmp_path):
     copy = shutil.copytree(store, tmp_path / "store")
-    assert "XX-01 -> XX-02" in cli("study", "sociopolitical", "--recipe=covariates", "--store", copy).out
+    assert "sociopolitical bias" in cli("study", "sociopolitical", "--recipe=covariates", "--store", copy).out
     cli("train", "random", "--recipe=covariates", "--store", copy)
     benchmark = divshift.open(copy)
     species, run = (

@@ -116,9 +116,8 @@ def test_a_place_tells_look_alikes_apart(cli, spark, tmp_path):
     train, store = write_plantclef(tmp_path / "train", [0] * 800, labelled=True), ["--store", tmp_path / "store"]
     for path in train.glob("*.xml"):
         north, text = int(path.stem) // 2 % 2, path.read_text()
-        text = text.replace(
-            "<Latitude/><Longitude/>", f"<Latitude>{30 + 30 * north}</Latitude><Longitude>5</Longitude>"
-        )
+        place = f"<Latitude>{30 + 30 * north}</Latitude><Longitude>{4.8 + int(path.stem) // 2 / 1000}</Longitude>"
+        text = text.replace("<Latitude/><Longitude/>", place)
         path.write_text(text.replace("<ClassId>30", "<ClassId>31").replace("Flos a", "Flos b") if north else text)
     cli("import-plantclef", train, *store)
     cli("photos", *store)

@@ -40,6 +40,7 @@ def test_results_follow_from_the_stored_predictions(cli, store):
         FROM results AS r JOIN partitions AS p ON p.name = r.test AND p.split = 'test'
         JOIN predictions USING (run, photo_id)
         WHERE bias = 'spatial' AND metric = 'top1_obs' AND comparison = 'paper' AND remedy = 'none' AND coverage = 1
+            AND left_out = 0
         GROUP BY run, test
     """
     rows = divshift.open(store).frame(query)
@@ -49,8 +50,10 @@ def test_results_follow_from_the_stored_predictions(cli, store):
 
 def test_a_partition_that_is_too_small_says_so_and_the_rest_go_on(cli, store):
     printed = cli("study", "observer", "spatial", "--frozen", "--store", store).out
-    assert "0 training photos, under 100" in printed
-    assert "spatial: modified -> wilderness" in printed
+    assert "Too few photos to measure" in printed
+    assert "spatial bias" in printed
+    query = "SELECT DISTINCT note FROM results WHERE train = 'engaged' AND remedy = 'none'"
+    assert divshift.open(store).frame(query).item() == "0 training photos, under 100"
     assert "too small" in cli("train", "engaged", "--store", store, code=2).err
     assert "Did you mean casual?" in cli("train", "casul", "--store", store, code=2).err
 

@@ -3,9 +3,9 @@ from io import BytesIO
 
 import polars as pl
 from PIL import Image
-from upath import UPath
 
 from divshift.config import Photos
+from divshift.store import Store
 from divshift.udfs import fetch, pace
 from tests.servers import serve
 
@@ -39,9 +39,9 @@ ANSWERS = {
 
 def fetch_all(server, names, folder, limits=LIMITS):
     fetch.fetch_photos(
-        ((number, f"{name}.jpg") for number, name in enumerate(names)), server.url, limits, UPath(folder)
+        ((number, f"{name}.jpg") for number, name in enumerate(names)), server.url, limits, Store(folder)
     )
-    return pl.read_parquet(folder).sort("photo_id")
+    return pl.read_parquet(folder / "photos").sort("photo_id")
 
 
 def test_each_answer_gets_its_status(tmp_path):

@@ -1,0 +1,110 @@
+"""The one rule for reuse: whatever is stored is named by all that decides it, contents included, and by nothing else.
+
+Each config key is marked with the first thing that it decides. A name is the `digest` of the `settings` with
+that mark, of the `contents` of the files that are read, and of the names of what it is made from.
+"""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from enum import Enum, auto
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import xxhash
+from upath import UPath
+
+from divshift import files
+from divshift.threads import map_ahead, usable_cores
+
+# A file that is younger than this could change again without its times moving.
+SETTLED_SECONDS = 2
+
+
+class Decides(Enum):
+    SCAN = auto()
+    OBSERVATIONS = auto()
+    PARTITIONS = auto()
+    MANIFEST = auto()  # Only what a release says of itself.
+    PATCHES = auto()
+    EMBEDDINGS = auto()
+    RUN = auto()
+    RESULTS = auto()
+    OPEN_SET = auto()
+    NOTHING = auto()  # How the work is done, or which of it is asked for.
+
+
+FIXED_BY_BUILD = (Decides.SCAN, Decides.OBSERVATIONS, Decides.PARTITIONS, Decides.MANIFEST)
+# A second mark, for a key that says where a file is. The file's contents count, and its place does not.
+PLACE = object()
+
+
+def digest(*parts: Any) -> str:
+    """A short name that changes whenever any part does."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def settings(section: Any, *decided: Decides, places: bool = False) -> dict[str, Any]:
+    """The dotted keys of a config, or of one of its sections, that have one of these marks."""
+    found: dict[str, Any] = {}
+    for key, field in type(section).model_fields.items():
+        marks, value = [mark for mark in field.metadata if isinstance(mark, Decides)], getattr(section, key)
+        if not marks:
+            entries = (
+                {f"{key}.{name}": each for name, each in value.items()} if isinstance(value, dict) else {key: value}
+            )
+            for prefix, entry in entries.items():
+                found |= {f"{prefix}.{inner}": each for inner, each in settings(entry, *decided, places=places).items()}
+        elif marks[0] in decided and (places or PLACE not in field.metadata):
+            found[key] = section.model_dump(mode="json", include={key}).get(key)
+    return found
+
+
+def contents(paths: Iterable[UPath]) -> dict[str, str]:
+    """A digest of each file's bytes, by its path."""
+    distinct = list(dict.fromkeys(paths))
+    return dict(zip(map(str, distinct), map_ahead(_contents, distinct, usable_cores()), strict=True))
+
+
+def changed(known: dict[str, str]) -> list[str]:
+    """The paths whose contents are no longer these."""
+    now = contents(map(files.locate, known)).values()
+    return [path for (path, before), after in zip(known.items(), now, strict=True) if before != after]
+
+
+def _contents(path: UPath) -> str:
+    if path.is_dir():
+        return _listing(path)
+    if not files.is_local(path):
+        return _stamp(path.fs.info(path.path))  # An ETag follows the bytes.
+    # No program can set a file's change time back, so a digest holds for as long as that stands.
+    stat, began = Path(path.path).stat(), time.time()
+    state = [stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+    memo = files.machine_cache() / "contents" / f"{digest(path.path)}.json"
+    if (known := files.read_json_if_there(memo)) and known["state"] == state:
+        return known["contents"]
+    hasher = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        for block in iter(partial(file.read, 1 << 20), b""):
+            hasher.update(block)
+    if began - stat.st_ctime > SETTLED_SECONDS:
+        with suppress(OSError):  # The cache may be read-only.
+            files.write_json(memo, {"state": state, "contents": hasher.hexdigest()})
+    return hasher.hexdigest()
+
+
+def _listing(folder: UPath) -> str:
+    """A challenge's folder has millions of numbered files, too many to read. Their sizes and times stand in."""
+    total = 0
+    for parent, _, found in folder.fs.walk(folder.path, detail=True):
+        for name, info in found.items():
+            if name.lower().endswith((".xml", ".npy", ".jpg", ".tif")):
+                total ^= int(digest(parent.removeprefix(folder.path), name, _stamp(info)), 16)
+    return f"{total:016x}"
+
+
+def _stamp(info: dict[str, Any]) -> str:
+    return f"{info['size']}:{info.get('ETag') or info.get('mtime')}"

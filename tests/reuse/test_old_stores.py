@@ -1,0 +1,100 @@
+"""A store of each earlier format, written by the commit that released it, opens whole."""
+
+import io
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import divshift
+from divshift.definitions import for_spark
+from tests.inputs import SMALL_RECIPE
+
+FORMAT_1 = "ec63f20"
+PACKAGES = ("cli", "conf", "jobs", "report", "stats", "synthetic", "training", "udfs")
+WRITE_A_STORE = """
+import contextlib, sys, divshift
+from divshift.cli.main import main
+
+world, store, tables, *settings = sys.argv[1:]
+for command in (["build", world, *settings], ["photos"], ["study", "spatial", "--frozen"]):
+    with contextlib.suppress(SystemExit):
+        main([*command, "--store", store])
+benchmark = divshift.open(store)
+for table in benchmark.tables:
+    rows = benchmark.frame(f"SELECT COLUMNS(lambda c: c != 'geometry') FROM {table}")
+    rows.write_parquet(f"{tables}/{table}", mkdir=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def written(world, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("format1")
+    archive = subprocess.run(["git", "archive", FORMAT_1], cwd=Path(__file__).parents[2], capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this checkout lacks the commit {FORMAT_1}")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as source:
+        source.extractall(folder / "source", filter="data")
+    package = shutil.copytree(folder / "source/core", folder / "code/divshift")
+    for name in PACKAGES:
+        shutil.copytree(folder / "source" / name, package / name)
+    arguments = [world, folder / "store", folder / "tables", *(f"--set={each}" for each in SMALL_RECIPE)]
+    environment = os.environ | {"PYTHONPATH": str(package.parent)}
+    subprocess.run([sys.executable, "-c", WRITE_A_STORE, *arguments], env=environment, cwd=folder, check=True)
+    assert divshift.open(folder / "store").manifest["format"] == 1
+    return folder
+
+
+@pytest.fixture
+def old(written, tmp_path):
+    return shutil.copytree(written / "store", tmp_path / "store")
+
+
+def test_every_table_has_its_rows(written):
+    benchmark = divshift.open(written / "store")
+    assert len(pl.read_parquet(written / "tables/results")) > 0
+    for path in (written / "tables").iterdir():
+        before = pl.read_parquet(path)
+        now = benchmark.frame(f"SELECT {', '.join(f'{path.name}.{name}' for name in before.columns)} FROM {path.name}")
+        assert now.sort(pl.all()).equals(before.sort(pl.all())), path.name
+
+
+def test_spark_reads_old_and_new_results_together(old, spark, cli, tmp_path):
+    for _ in ("before", "after"):
+        benchmark, registered, defined = divshift.open(old), spark.newSession(), spark.newSession()
+        benchmark.register(registered)
+        for statement in for_spark(benchmark.release):
+            defined.sql(statement.replace("VIEW", "TEMPORARY VIEW", 1))
+        for query in ("SELECT count(*), count(significant) FROM results", "SELECT count(species_id) FROM predictions"):
+            expected = benchmark.frame(query).row(0)
+            assert tuple(registered.sql(query).first()) == tuple(defined.sql(query).first()) == expected
+        cli("study", "temporal", "--frozen", "--store", old)
+
+
+def test_its_report_concludes_nothing_until_the_study_is_run_again(old, cli, monkeypatch):
+    cli("report", "--store", old)
+    page = next(old.glob("reports/*/report.html"))
+    assert "nothing is concluded from them" in page.read_text()
+    before = divshift.open(old).frame("FROM results ORDER BY ALL")
+    monkeypatch.delattr("divshift.training.embeddings.Embeddings._embed")
+    cli("study", "spatial", "--frozen", "--store", old)
+    cli("report", "--store", old)
+    assert "spatial bias" in page.read_text()
+    assert divshift.open(old).frame("FROM results WHERE identity IS NULL ORDER BY ALL").equals(before)
+
+
+def test_its_runs_and_photos_are_used_and_it_goes_on_to_a_new_release(old, world, cli, spark):
+    assert "DivShift 0.1.0 built it" in cli("status", "--store", old).out
+    run = divshift.open(old).frame("SELECT any_value(run) FROM results WHERE train = 'modified' AND remedy = 'none'")
+    assert (
+        "small." in cli("predict", next(world.parent.glob("bucket/photos/*")), "--run", run.item(), "--store", old).out
+    )
+    assert len(next(iter(divshift.open(old).dataset("modified")))) == 3
+    cli("build", world, "--store", old)
+    assert "0 tried" in cli("photos", "--store", old).err
+    assert "0 species in" in cli("diff", "--store", old).out
