@@ -61,9 +61,9 @@ def tables(release: Release) -> dict[str, Table]:
 
 def views(release: Release, engine: str = "duckdb") -> dict[str, str]:
     """Tables that follow from the stored ones, which stand in braces."""
-    shares = "".join(
-        f", avg(CASE WHEN o.{layer} IS NULL THEN 1e0 ELSE 0e0 END) AS {layer}" for layer in release.manifest["layers"]
-    )
+    quote = "`" if engine == "spark" else '"'
+    layers = (f"{quote}{layer}{quote}" for layer in release.manifest["layers"])
+    shares = "".join(f", avg(CASE WHEN o.{layer} IS NULL THEN 1e0 ELSE 0e0 END) AS {layer}" for layer in layers)
     return {
         "downloads": DOWNLOADS,
         "predictions": PREDICTIONS.format(number=OBSERVATION_NUMBER[engine]),

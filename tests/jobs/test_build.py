@@ -65,3 +65,16 @@ def test_the_manuals_example_of_another_question_builds(cli, spark, tmp_path):
     sizes = divshift.open(tmp_path / "store").manifest["partitions"]
     assert [sizes[name] for name in ("weekend", "workday", "wet", "dry", "AU-NSW")] == [2, 5, 7, 0, 7]
     assert "climate" in cli("study", "--labels-only", "--store", tmp_path / "store").out
+
+
+def test_a_layer_may_be_named_by_a_number_or_a_keyword(cli, spark, tmp_path):
+    config = write_inputs(tmp_path, [observation("one")], config='layers."*".path = "more/*.tif"')
+    (tmp_path / "more").mkdir()
+    for name in ("2019", "order"):
+        write_raster(tmp_path / f"more/{name}.tif", [[1.5]], cell=5)
+    store = ["--store", tmp_path / "store"]
+    cli("build", config, *store)
+    assert "layer_nulls" in cli("sql", "SHOW TABLES", *store).out
+    cli("report", *store)
+    divshift.open(tmp_path / "store").register(spark, "odd_")
+    assert tuple(spark.sql("SELECT max(`2019`), max(`order`) FROM odd_layer_nulls").first()) == (0, 0)
