@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -59,3 +60,12 @@ def test_correcting_for_the_mix_costs_no_more_than_noise_on_real_photos(cli, red
         WHERE remedy = 'mix_corrected' AND headline
     """
     assert divshift.open(redwoods).frame(query).row(0) == (4, True)
+
+
+def test_the_place_prior_needs_no_recipe_of_covariates(cli, fresh):
+    manifest = divshift.open(fresh).release.folder / "manifest.json"
+    built = json.loads(manifest.read_text())
+    built["config"]["recipes"] = {}
+    manifest.write_text(json.dumps(built))
+    cli("study", "spatial", "--frozen", '--set=study.remedies=["place_prior"]', "--store", fresh)
+    assert divshift.open(fresh).frame("SELECT count(gain) FROM results WHERE headline").item() == 2
