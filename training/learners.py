@@ -26,8 +26,11 @@ class FineTuner:
         self.model = machine.place(create_model(training, len(run.classes), training.pretrained and not run.history))
         self.preparation = preparation_for(self.model, training)
 
-    def optimiser(self, done: float) -> torch.optim.Optimizer:
-        return torch.optim.SGD(self.model.parameters(), self.training.learning_rate, fused=True)
+    def optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.model.parameters(), fused=True)
+
+    def learning_rate(self, done: float) -> float:
+        return self.training.learning_rate
 
     def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
         return self.stream.locate_for(photos, reused, self.machine)
@@ -55,8 +58,11 @@ class Probe:
         self.model: nn.Module = machine.place(nn.Sequential(nn.BatchNorm1d(width, affine=False), head))
         self.classifier = self.model
 
-    def optimiser(self, done: float) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(self.model.parameters(), self.training.head_learning_rate, fused=True)
+    def optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.model.parameters(), fused=True)
+
+    def learning_rate(self, done: float) -> float:
+        return self.training.head_learning_rate
 
     def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
         return self.embeddings.attach(photos)

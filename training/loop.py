@@ -25,7 +25,9 @@ class Learner(Protocol):
     model: nn.Module
     batch_size: int
 
-    def optimiser(self, done: float) -> torch.optim.Optimizer:
+    def optimiser(self) -> torch.optim.Optimizer: ...
+
+    def learning_rate(self, done: float) -> float:
         """For the epoch that begins when that share of the training is done."""
 
     def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
@@ -37,8 +39,9 @@ class Learner(Protocol):
 
 def fit(run: Run, learner: Learner, machine: Machine) -> None:
     """Train the epochs that a run lacks."""
+    optimiser = learner.optimiser()
     if run.history:
-        run.load(learner.model, len(run.history))
+        run.resume(learner.model, optimiser)
     train, validation = (learner.prepare(photos, reused=True) for photos in (run.train, run.validation))
     model = learner.model
     trainable = machine.for_training(model)
@@ -47,8 +50,8 @@ def fit(run: Run, learner: Learner, machine: Machine) -> None:
             began, seed = time.monotonic(), run.task.seed * 100_003 + epoch
             torch.manual_seed(seed * machine.ranks + machine.rank)
             rows = _balanced(train, seed) if run.task.balanced else train
-            # A new optimiser each epoch, so that the weights are all there is to resume from.
-            optimiser = learner.optimiser((epoch - 1) / run.epochs)
+            for group in optimiser.param_groups:
+                group["lr"] = learner.learning_rate((epoch - 1) / run.epochs)
             model.train()
             total, done = torch.zeros((), device=machine.device), 0
             for done, (inputs, targets) in enumerate(_steps(learner, rows, seed, machine), start=1):
@@ -68,7 +71,7 @@ def fit(run: Run, learner: Learner, machine: Machine) -> None:
             seconds = time.monotonic() - began
             run.history.append({"epoch": epoch, "loss": mean_loss, "validation_accuracy": accuracy, "seconds": seconds})
             if machine.leads:
-                run.save(model.state_dict())
+                run.save(model, optimiser)
             machine.wait()
         step.detail = f"{len(train):,} photos, kept epoch {run.best_epoch} of {run.epochs}"
 

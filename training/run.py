@@ -1,10 +1,13 @@
 """A run's name, its record and its checkpoints."""
 
+from collections import defaultdict
 from typing import Any
 
 import polars as pl
 import safetensors.torch
+import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 from upath import UPath
 
 from divshift import files
@@ -69,13 +72,28 @@ class Run:
     def load(self, model: nn.Module, epoch: int) -> None:
         model.load_state_dict(safetensors.torch.load(self._checkpoint(epoch).read_bytes()))
 
-    def save(self, weights: dict[str, Tensor]) -> None:
+    def resume(self, model: nn.Module, optimiser: Optimizer) -> None:
+        """As they stood after the last whole epoch."""
+        self.load(model, len(self.history))
+        state = defaultdict[int, dict[str, Tensor]](dict)
+        if (path := self._optimiser_state(len(self.history))).exists():  # Plain SGD has none.
+            for key, tensor in safetensors.torch.load(path.read_bytes()).items():
+                parameter, name = key.split(".")
+                state[int(parameter)][name] = tensor
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+        # The fused step needs its moments laid out as their weights are, which may be channels-last.
+        for weights, own in optimiser.state.items():
+            own |= {name: torch.empty_like(weights).copy_(each) for name, each in own.items() if each.dim()}
+
+    def save(self, model: nn.Module, optimiser: Optimizer) -> None:
         """Store the epoch just added to `history`. The record is written last, so a kill loses one epoch."""
         epoch = len(self.history)
         if epoch == 1:
             files.write_parquet(self.folder / "photos.parquet", self.task.photos.select(TASK_COLUMNS))
-        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()}
-        files.write_bytes(self._checkpoint(epoch), safetensors.torch.save(tensors))
+        _write_tensors(self._checkpoint(epoch), model.state_dict())
+        if (state := optimiser.state_dict()["state"]) and not self.finished:
+            flat = {f"{parameter}.{name}": each for parameter, own in state.items() for name, each in own.items()}
+            _write_tensors(self._optimiser_state(epoch), flat)
         curve = pl.DataFrame(self.history, EPOCHS).with_columns(
             run=pl.lit(self.name), partition=pl.lit(self.task.title), kept=pl.col("epoch") == self.best_epoch
         )
@@ -88,11 +106,18 @@ class Run:
         record |= {"checkpoint": self._checkpoint(self.best_epoch).name, "classes": self.classes.to_list()}
         files.write_json(self.folder / "run.json", record)
         needed = {self._checkpoint(self.best_epoch), self._checkpoint(self.best_epoch if self.finished else epoch)}
-        for path in set(self.folder.glob("epoch-*.safetensors")) - needed:
+        for path in set(self.folder.glob("epoch-*.safetensors")) - needed - {self._optimiser_state(epoch)}:
             files.remove(path)
 
     def _checkpoint(self, epoch: int) -> UPath:
         return self.folder / f"epoch-{epoch:03}.safetensors"
+
+    def _optimiser_state(self, epoch: int) -> UPath:
+        return self.folder / f"epoch-{epoch:03}-optimiser.safetensors"
+
+
+def _write_tensors(path: UPath, tensors: dict[str, Tensor]) -> None:
+    files.write_bytes(path, safetensors.torch.save({name: each.cpu().contiguous() for name, each in tensors.items()}))
 
 
 def find_run(store: Store, name: str, of_places: bool) -> tuple[Release, Config, Task]:

@@ -37,6 +37,8 @@ class Trainer:
         """All that decides a run, apart from its task."""
         training = self.config.training
         recipe = training.recipe | ({"model": weights_name(training)} if training.sees_images else {})
+        if training.frozen or training.of_places:
+            recipe["optimiser"] = "AdamW"
         if not training.of_places:
             return {"recipe": recipe, "size": self.config.photos.size}
         cut = self.stream().folder.name if training.inputs == "patches" else None

@@ -9,28 +9,42 @@ import divshift
 from divshift.training.run import Run
 from tests.servers import free_port
 
-TRAIN = ["train", "XX-02", "--set=training.epochs=2"]
+TRAIN = ["train", "XX-02", "--set=training.epochs=2", "--set=training.head_epochs=3"]
 
 
-def test_an_interrupted_run_resumes_to_the_same_model(cli, store, tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", ["--set=training.seed=0", "--frozen", "--recipe=covariates"])
+def test_an_interrupted_run_resumes_to_the_same_model(kind, cli, store, tmp_path, monkeypatch):
     whole, resumed = (shutil.copytree(store, tmp_path / name) for name in ("whole", "resumed"))
-    cli(*TRAIN, "--store", whole)
+    cli(*TRAIN, kind, "--store", whole)
     save = Run.save
 
-    def save_and_die(run, weights):
-        save(run, weights)
+    def save_and_die(run, *state):
+        save(run, *state)
         raise MemoryError
 
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
         patch.setattr(Run, "save", save_and_die)
-        cli(*TRAIN, "--store", resumed)
-    run = cli(*TRAIN, "--store", resumed).out.partition("(run ")[2][:16]
+        cli(*TRAIN, kind, "--store", resumed)
+    run = cli(*TRAIN, kind, "--store", resumed).out.partition("(run ")[2][:16]
     first, second = (
         divshift.open(each).frame("FROM predictions WHERE run = ? ORDER BY photo_id", [run])
         for each in (whole, resumed)
     )
     assert len(first) > 20
     assert first.equals(second)
+
+
+def test_adamw_keeps_its_state_from_epoch_to_epoch(cli, fresh, monkeypatch):
+    steps, save = [], Run.save
+
+    def note_steps(run, model, optimiser):
+        steps.append(int(optimiser.state_dict()["state"][0]["step"]))
+        save(run, model, optimiser)
+
+    monkeypatch.setattr(Run, "save", note_steps)
+    cli(*TRAIN, "--frozen", "--store", fresh)
+    assert steps == [steps[0], 2 * steps[0], 3 * steps[0]]
+    assert not list(fresh.glob("runs/*/*optimiser*"))
 
 
 def test_results_follow_from_the_stored_predictions(cli, store):
