@@ -14,7 +14,7 @@ import divshift
 from benchmarks import inputs
 from benchmarks.measure import DIVSHIFT, compare, run, run_module
 from benchmarks.stages import show_stages
-from divshift.files import machine_cache
+from divshift.io.files import machine_cache
 
 # Peers measure snapping in another plane, so a point within a metre or so of 5 km can fall either way.
 MOST_DIFFERENT = 1e-4

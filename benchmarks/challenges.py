@@ -11,7 +11,7 @@ from upath import UPath
 
 from benchmarks import inputs
 from benchmarks.measure import DIVSHIFT, compare, run
-from divshift.stats.geolifeclef import write_submission
+from divshift.stats.challenges.geolifeclef import write_submission
 
 PLACES, IMAGES, CLASSES = 42_405, 8000, 1000
 TREC_EVAL = """

@@ -15,13 +15,12 @@ from benchmarks.measure import Cost, compare, timed
 from benchmarks.peers import with_sedona
 from benchmarks.peers.job import Job
 from divshift.config_file import load_config
-from divshift.jobs import parquet
-from divshift.jobs.build import ROWS_PER_TASK
-from divshift.jobs.observations import in_bands
-from divshift.jobs.polygon_join import join_polygons
-from divshift.jobs.session import sized_for
-from divshift.jobs.tasks import for_each_task
-from divshift.udfs.layers import cut_polygons, describe_layers
+from divshift.jobs.spark import parquet
+from divshift.jobs.spark.session import ROWS_PER_TASK, sized_for
+from divshift.jobs.spark.tasks import for_each_task
+from divshift.jobs.steps.observations import in_bands
+from divshift.jobs.steps.polygon_join import join_polygons
+from divshift.udfs.layers.layers import cut_polygons, describe_layers
 from divshift.udfs.writing import write_observations
 
 

@@ -20,9 +20,9 @@ from upath import UPath
 from benchmarks import inputs
 from benchmarks.measure import compare, timed
 from benchmarks.peers.with_torchvision import NORMALISE, Files, resize_and_crop
-from divshift import shards
-from divshift.training.batches import Preparation, batches
-from divshift.training.stream import ReadPlan
+from divshift.store import shards
+from divshift.training.data.batches import Preparation, batches
+from divshift.training.data.stream import ReadPlan
 
 BATCH, PER_SHARD = 64, 1000
 

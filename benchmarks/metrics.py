@@ -22,7 +22,7 @@ def generate(folder: Path, photos: int) -> None:
     pl.DataFrame({"label": np.repeat(np.arange(CLASSES), np.ceil(mix * 3e6).astype(int))}).write_parquet(
         folder / "trained", mkdir=True
     )
-    for side, count in (("home", photos // 5), ("away", photos - photos // 5)):
+    for side, count in (("in_domain", photos // 5), ("shifted", photos - photos // 5)):
         label, outing = random.choice(CLASSES, count, p=mix), np.cumsum(random.random(count) < 0.25)
         first = label - random.geometric(0.4, count) ** 2 + 1
         columns = {"photo_id": np.arange(count), "label": label, "outing": outing * 2654435761}

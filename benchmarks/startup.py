@@ -11,7 +11,7 @@ import typer
 
 from benchmarks import inputs
 from benchmarks.measure import DIVSHIFT, compare, run
-from divshift.jobs.jvm import sedona_jars
+from divshift.jobs.spark.jvm import sedona_jars
 
 PLAIN = """
 import sys

@@ -14,10 +14,10 @@ import divshift
 from benchmarks import inputs
 from benchmarks.measure import compare, timed
 from benchmarks.peers.with_torchvision import Files, train_and_test
-from divshift.partitions import FETCHED, Partitions
+from divshift.io.threads import usable_cores
+from divshift.query.partitions import FETCHED, Partitions
 from divshift.stats.study import Experiment, Study
-from divshift.threads import usable_cores
-from divshift.training.stream import PhotoStream
+from divshift.training.data.stream import PhotoStream
 from divshift.training.trainer import Trainer
 
 

@@ -1,4 +1,4 @@
-"""The `divshift` command. Each command imports what it needs when it runs, so that the others stay quick."""
+"""The `divshift` command."""
 
 import errno
 import sys
@@ -7,7 +7,7 @@ from itertools import chain
 
 from typer import Typer
 
-from divshift.cli import data, demo, models, operating, places, recognition, scoring
+from divshift.cli import challenges, data, models, operating
 from divshift.errors import InputError, first_line
 
 EXTRA_OF_MODULE = {
@@ -23,13 +23,13 @@ app = Typer(
     rich_markup_mode=None,
 )
 COMMANDS: Sequence[Sequence[Callable[..., None]]] = (
-    (demo.demo, data.build, data.photos, models.train, models.study, models.report, scoring.score, data.sql),
-    (recognition.predict, recognition.open_set, places.patches, places.submission, places.species_range),
+    (operating.demo, data.build, data.photos, models.train, models.study, models.report, models.score, data.sql),
+    (challenges.predict, challenges.open_set, challenges.patches, challenges.submission, challenges.species_range),
     (operating.layers, operating.check, operating.refresh, operating.status, operating.diff, operating.prune),
-    (operating.submit, data.import_nawc, data.import_plantclef, demo.setup),
+    (operating.submit, data.import_nawc, data.import_plantclef, operating.setup),
 )
 for command in chain(*COMMANDS):
-    app.command("range" if command is places.species_range else None)(command)
+    app.command("range" if command is challenges.species_range else None)(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

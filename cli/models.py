@@ -1,18 +1,21 @@
 """The commands that train and score models."""
 
-import os
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 import divshift
-from divshift.cli.options import Frozen, Overrides, RecipeOption, ReleaseOption, StoreOption
+from divshift import commands
+from divshift.cli.options import Frozen, Invasive, Overrides, RecipeOption, ReleaseOption, StoreOption
+from divshift.cli.results import show_distances, show_figures, show_model, show_study
 from divshift.errors import InputError
 
-if TYPE_CHECKING:
-    from divshift.benchmark import Benchmark
-    from divshift.config import Config
+
+class Challenge(StrEnum):
+    GEOLIFECLEF = "geolifeclef"
+    PLANTCLEF = "plantclef"
 
 
 def train(
@@ -24,21 +27,9 @@ def train(
     overrides: Overrides = None,
 ) -> None:
     """Train one model, and score it on its own partition's test photos."""
-    from divshift.cli.results import show_model
-    from divshift.stats.results import Experiment
-    from divshift.stats.study import Study
-
-    benchmark, config = open_with_recipe(store, release, overrides, frozen, recipe)
-    experiment = Experiment("in_domain", partition, partition, config.training.seed)
-    if shortfall := Study(benchmark, config, None).pair(experiment).shortfall:
-        raise InputError(f"{store}: {partition} is too small: {shortfall}. Choose another, or lower study.min_*.")
-    from divshift.training.trainer import Trainer
-
-    results = Study(benchmark, config, Trainer(benchmark.release, config)).run([experiment])
-    if results["run"][0] is None:  # Some photos could not be had.
-        raise InputError(f"{store}: {partition} is too small: {results['note'][0]}. Choose another partition.")
-    if _leads():
-        show_model(benchmark, results)
+    measured = commands.train(partition, store, frozen, recipe, release, overrides or ())
+    if commands.leads():
+        show_model(measured)
 
 
 def study(
@@ -51,26 +42,9 @@ def study(
     overrides: Overrides = None,
 ) -> None:
     """Train and evaluate each pair of some biases, and give the JSDs and verdicts."""
-    from divshift.cli.results import show_distances, show_study
-    from divshift.stats.study import Study, plan_study
-
-    benchmark, config = open_with_recipe(store, release, overrides, frozen, recipe)
-    if labels_only:
-        experiments = [each for each in plan_study(config, biases or ()) if each.seed == config.training.seed]
-        results = Study(benchmark, config, None).run(experiments)
-    else:
-        experiments = list(plan_study(config, biases or (), config.remedies))
-        from divshift.training.trainer import Trainer
-
-        results = Study(benchmark, config, Trainer(benchmark.release, config)).run(experiments)
-    if _leads():
-        from divshift.report.page import write_report
-
-        if labels_only:
-            show_distances(results)
-        else:
-            show_study(benchmark, results)
-        print(f"\nThe report is {write_report(benchmark, next(iter(results['recipe']), None))}")
+    measured = commands.study(store, biases or (), frozen, labels_only, recipe, release, overrides or ())
+    if commands.leads():
+        (show_distances if labels_only else show_study)(measured)
 
 
 def report(
@@ -80,27 +54,35 @@ def report(
     release: ReleaseOption = None,
 ) -> None:
     """Write the report, its tables as CSV and LaTeX, and the photo credits."""
-    from divshift import files
-    from divshift.report.card import describe, write_credits
-    from divshift.report.page import write_report
-
-    benchmark = divshift.open(store, release)
-    page = write_report(benchmark, recipe)
-    write_credits(describe(benchmark.release))
-    if output:
-        files.write_bytes(files.locate(output), page.read_bytes())
+    page = commands.report(store, recipe, output, release)
     print(f"The report is {output or page}")
     print(f"Its tables are in {page.parent / 'tables'}")
-    print(f"The dataset card, Croissant metadata and photo credits are in {benchmark.release.folder}")
+    print(
+        f"The dataset card, Croissant metadata and photo credits are in {divshift.open(store, release).release.folder}"
+    )
 
 
-def open_with_recipe(
-    store: str, release: str | None, overrides: list[str] | None, frozen: bool, recipe: str | None
-) -> tuple["Benchmark", "Config"]:
-    benchmark = divshift.open(store, release)
-    return benchmark, benchmark.release.config([*(overrides or ()), *["training.frozen=true"] * frozen], recipe)
-
-
-def _leads() -> bool:
-    """Under torchrun, one rank speaks for all."""
-    return os.environ.get("RANK", "0") == "0"
+def score(
+    predictions: Annotated[str, Argument(help="Predictions, a submission or a run file.", metavar="FILE")],
+    store: Annotated[str | None, Option("--store", metavar="STORE", envvar="DIVSHIFT_STORE")] = None,
+    train: Annotated[str | None, Option(help="The partition that the model trained on.", metavar="PARTITION")] = None,
+    name: Annotated[str | None, Option(help="Its name in results. By default, the file's.")] = None,
+    replace: Annotated[bool, Option("--replace", help="Remove other results of this name and --train.")] = False,
+    task: Annotated[Challenge | None, Option(help="Validate and score a challenge's file instead.")] = None,
+    truth: Annotated[str | None, Option(help="The challenge's answers.", metavar="FILE")] = None,
+    partition: Annotated[str | None, Option(help="Or take the answers from this partition's test split.")] = None,
+    classes: Annotated[str | None, Option(help="PlantCLEF's training classes.", metavar="FILE")] = None,
+    invasive: Invasive = None,
+    release: ReleaseOption = None,
+    overrides: Overrides = None,
+) -> None:
+    """Score your own model's predictions."""
+    if (not task and not (store and train)) or (partition and not store):
+        raise InputError("Give --store and --train, or --task with --truth, or --task with --store and --partition.")
+    if task is Challenge.GEOLIFECLEF:
+        show_figures(predictions, commands.score_geolifeclef(predictions, truth, store, partition, release))
+    elif task is Challenge.PLANTCLEF:
+        figures = commands.score_plantclef(predictions, truth, store, partition, release, classes, invasive)
+        show_figures(predictions, figures)
+    elif store and train:
+        show_study(commands.score(predictions, store, train, name, replace, release, overrides or ()))

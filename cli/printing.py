@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from divshift.errors import printable
+
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
     """Numbers line up on the right. Lines are never cut, so the output can be piped."""
@@ -13,11 +15,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent:
         for row in cells:
             row[column] = row[column].rjust(width) if numeric else row[column].ljust(width)
     print("\n".join((indent + "  ".join(row)).rstrip() for row in cells))
-
-
-def printable(text: str) -> str:
-    """Names come from data, and must not steer the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def _cell(value: object) -> str:

@@ -1,14 +1,15 @@
 """Prints what a study found. The rest is in the report, and in SQL."""
 
+from __future__ import annotations
+
 from textwrap import fill
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import polars as pl
+from divshift.cli.printing import print_table
+from divshift.errors import printable
 
-from divshift.benchmark import Benchmark
-from divshift.cli.printing import print_table, printable
-from divshift.report.findings import findings
-from divshift.report.studied import FINDING, Studied
+if TYPE_CHECKING:
+    from divshift.commands.studying import Measured
 
 WIDTH = 110
 OF_ONE_MODEL = {"obs": "Obs", "spec": "Spec", "wgt": "Wgt", "luc": "LUC"}
@@ -16,7 +17,7 @@ OF_ONE_MODEL = {"obs": "Obs", "spec": "Spec", "wgt": "Wgt", "luc": "LUC"}
 Row = dict[str, Any]
 
 
-def show_distances(results: pl.DataFrame) -> None:
+def show_distances(measured: Measured) -> None:
     columns = [
         "bias",
         "train",
@@ -30,16 +31,17 @@ def show_distances(results: pl.DataFrame) -> None:
         "jsd_floor",
     ]
     header = [name.replace("_", " ") for name in columns]
-    print_table([*header, "not compared, since"], results.select(*columns, "note").iter_rows())
+    print_table([*header, "not compared, since"], measured.results.select(*columns, "note").iter_rows())
+    print(f"\nThe report is {measured.report}")
 
 
-def show_study(benchmark: Benchmark, results: pl.DataFrame) -> None:
+def show_study(measured: Measured) -> None:
     """The findings, and a line for each pair that was compared."""
-    studied = Studied(benchmark, results)
+    studied = measured.studied
     print(printable(f"Results for {studied.recipe}"))
-    for claim, figures in findings(studied):
+    for claim, figures in measured.findings:
         print(f"\n{printable(claim)}\n{fill(printable(figures), WIDTH, initial_indent='  ', subsequent_indent='  ')}")
-    if len(rows := studied.compared.with_columns(FINDING)):
+    if len(rows := studied.compared):
         print(
             f"\nMatched {studied.accuracy}. An interval is the pair's own; a finding allows for all its bias's pairs."
         )
@@ -50,13 +52,17 @@ def show_study(benchmark: Benchmark, results: pl.DataFrame) -> None:
             for row in rows.iter_rows(named=True)
         )
         print_table(header, lines)
+    for remark in measured.remarks:
+        print(f"\n{printable(remark)}")
+    if measured.report:
+        print(f"\nThe report is {measured.report}")
 
 
-def show_model(benchmark: Benchmark, results: pl.DataFrame) -> None:
+def show_model(measured: Measured) -> None:
     """One model's accuracy on its own partition."""
-    studied = Studied(benchmark, results)
+    studied = measured.studied
     first, items = studied.headlines.row(0, named=True), studied.items
-    by_metric = {row["metric"]: row for row in results.filter(comparison="paper").iter_rows(named=True)}
+    by_metric = {row["metric"]: row for row in measured.results.filter(comparison="paper").iter_rows(named=True)}
     print(f"{printable(first['train'])}  (run {first['run']})")
     print(
         f"  Trained on {first['train_photos']:,} {items}. Tested on {first['photos']:,} {items} of "
@@ -71,6 +77,15 @@ def show_model(benchmark: Benchmark, results: pl.DataFrame) -> None:
     rows = {f"Top{first['top']}-{name}": by_metric[f"top{first['top']}_{key}"] for key, name in OF_ONE_MODEL.items()}
     lines = [(name, row["shifted"], _interval(row, "shifted", "")) for name, row in rows.items()]
     print_table(["metric", "accuracy", "95% interval"], lines, indent="  ")
+
+
+def show_figures(file: str, figures: dict[str, float | None]) -> None:
+    """Those of a challenge's file."""
+    if not figures:
+        print(f"{file} is valid. To score it, add --truth.")
+        return
+    cells = {name: f"{value:.6f}" if isinstance(value, float) else value for name, value in figures.items()}
+    print_table(["metric", "value"], ((name, str(cell)) for name, cell in cells.items() if cell is not None))
 
 
 def _absent(row: Row) -> str:

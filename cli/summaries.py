@@ -1,17 +1,23 @@
 """What `build` and `photos` say when they finish."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from textwrap import fill
+from typing import TYPE_CHECKING
 
-from divshift.benchmark import Benchmark
-from divshift.cli.printing import print_table, printable
-from divshift.photo_standing import Standing
-from divshift.store import Release
+import divshift
+from divshift.cli.printing import print_table
+from divshift.errors import printable
+
+if TYPE_CHECKING:
+    from divshift.store import Release
+    from divshift.upkeep.photo_counts import PhotoCounts
 
 
 def show_release(release: Release) -> None:
     manifest, rows = release.manifest, release.manifest["rows"]
-    benchmark = Benchmark(release)
+    benchmark = divshift.open(release.store.root, release.name)
     funnel = benchmark.frame("SELECT reason, observations FROM funnel WHERE observations > 0 ORDER BY step")
     print_table(["funnel", "observations"], funnel.iter_rows())
     print()
@@ -42,7 +48,7 @@ def show_release(release: Release) -> None:
     print(f"Release {release.name} is current: {counts}.")
 
 
-def show_photos(standing: Standing) -> None:
-    print_table(["status", "photos", "most often"], standing.statuses.iter_rows())
-    if standing.fetchable:
-        print(f"{standing.fetchable:,} photos may still be fetched. Run this again to ask for only those.")
+def show_photos(counted: PhotoCounts) -> None:
+    print_table(["status", "photos", "most often"], counted.statuses.iter_rows())
+    if counted.fetchable:
+        print(f"{counted.fetchable:,} photos may still be fetched. Run this again to ask for only those.")

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from os import PathLike
 from typing import TYPE_CHECKING
 
 from divshift.errors import InputError
 
 if TYPE_CHECKING:
     from divshift.benchmark import Benchmark
+    from divshift.io.files import Place
 
 __all__ = ["InputError", "open"]
 __version__ = "0.2.0"
 
 
-def open(store: str | PathLike[str], release: str | None = None) -> Benchmark:
+def open(store: Place, release: str | None = None) -> Benchmark:
     """Open a store's current release, or the one named."""
     from divshift.benchmark import Benchmark
     from divshift.store import Store

@@ -2,7 +2,7 @@
 
 from datetime import date
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -17,15 +17,14 @@ Share = Annotated[float, Field(ge=0, le=1)]
 SnapMetres = Annotated[float, Field(ge=0, le=100_000)]
 Grade = Literal["research", "needs_id", "casual"]
 DateOrder = Literal["dmy", "mdy"]
-Grid = Literal["equal_area", "geolifeclef"]
-Remedy = Literal["size_matched", "joint", "class_balanced", "mix_corrected", "place_prior"]
+CellGrid = Literal["equal_area", "geolifeclef"]
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Source(Section):
+class SourceConfig(Section):
     dump: Annotated[str, Decides.SCAN, PLACE]
     photos: Annotated[str, Decides.NOTHING]
     max_malformed: Annotated[Share, Decides.SCAN] = 0.01
@@ -53,10 +52,11 @@ class Filters(Section):
         return self
 
 
-class Layer(Section):
-    """Polygons if it has a `field`, otherwise a raster."""
+class LayerConfig(Section):
+    """Unless it names its `kind`, it is polygons if it has a `field`, and otherwise a raster."""
 
     path: Annotated[str, Decides.OBSERVATIONS, PLACE]
+    kind: Annotated[str | None, Decides.OBSERVATIONS] = None
     field: Annotated[str | None, Decides.OBSERVATIONS] = None
     table: Annotated[str | None, Decides.OBSERVATIONS] = None
     band: Annotated[PositiveInt, Decides.OBSERVATIONS] = 1
@@ -81,7 +81,7 @@ class Split(Section):
     validation: Share
     by: Literal["outing", "observation", "observer", "cell"]
     cell_km: PositiveFloat
-    grid: Grid = "equal_area"
+    grid: CellGrid = "equal_area"
 
 
 class CapSampler(Section):
@@ -92,7 +92,7 @@ class CapSampler(Section):
 class BlocksSampler(Section):
     name: Literal["blocks"]
     cell_km: PositiveFloat
-    grid: Grid = "equal_area"
+    grid: CellGrid = "equal_area"
 
 
 class ImagenetSampler(Section):
@@ -243,7 +243,7 @@ class Training(Recipe):
         return GUESSES_AT_A_PLACE if self.of_places and classes > 2 * GUESSES_AT_A_PLACE else 1
 
 
-class Study(Section):
+class StudyConfig(Section):
     min_train_photos: Annotated[PositiveInt, Decides.RESULTS]
     min_test_photos: Annotated[PositiveInt, Decides.RESULTS]
     min_shared_species: Annotated[PositiveInt, Decides.RESULTS]
@@ -254,7 +254,7 @@ class Study(Section):
     rare_under: Annotated[PositiveInt, Decides.RESULTS]
     frequent_over: Annotated[PositiveInt, Decides.RESULTS]
     seeds: Annotated[PositiveInt, Decides.NOTHING] = 1
-    remedies: Annotated[list[Remedy] | Literal["all"] | None, Decides.NOTHING] = None
+    remedies: Annotated[list[str] | Literal["all"] | None, Decides.NOTHING] = None
     leave_out_learnt: Annotated[bool, Decides.RESULTS] = True
     twin_m: Annotated[float, Field(ge=0, le=100_000), Decides.RESULTS] = 25
     keep_known: Annotated[float, Field(gt=0, le=1), Decides.OPEN_SET] = 0.95
@@ -262,10 +262,10 @@ class Study(Section):
 
 
 class Config(Section):
-    source: Source
+    source: SourceConfig
     filters: Filters
     regions: Regions
-    layers: dict[str, Layer] = {}
+    layers: dict[str, LayerConfig] = {}
     events: Annotated[dict[str, list[tuple[date, date]]], Decides.OBSERVATIONS] = {}
     split: Annotated[Split, Decides.OBSERVATIONS]
     partitions: Annotated[dict[str, Partition], Field(min_length=1), Decides.PARTITIONS]
@@ -274,18 +274,9 @@ class Config(Section):
     patches: Patches = Patches()
     training: Training
     recipes: Annotated[dict[str, dict[str, Any]], Decides.NOTHING] = {}
-    study: Study
+    study: StudyConfig
     # Left out of every dump, since Spark's settings may hold credentials.
     spark: Annotated[dict[str, Any], Field(exclude=True, repr=False), Decides.NOTHING] = {}
-
-    @property
-    def remedies(self) -> list[str]:
-        """Unless they are chosen: all when heads are cheap, and otherwise those that train on no more photos."""
-        chosen = self.study.remedies
-        if chosen is None:
-            chosen = "all" if self.training.frozen else ["mix_corrected", "place_prior"]
-        names = get_args(Remedy) if chosen == "all" else chosen
-        return [name for name in names if not (name == "place_prior" and self.training.of_places)]
 
     def with_training(self, **changes: Any) -> Self:
         return self.model_copy(update={"training": Training(**self.training.model_dump() | changes)})

@@ -4,7 +4,6 @@ import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
-from os import PathLike
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,10 +12,10 @@ from upath import UPath
 
 from divshift.config import Config, Section
 from divshift.errors import InputError, suggest
-from divshift.files import locate
 from divshift.identity import FIXED_BY_BUILD, settings
+from divshift.io.files import Place, locate
 
-Table = dict[str, Any]
+Toml = dict[str, Any]
 
 MAX_BYTES = 1 << 20
 MAX_EXTENDS = 10
@@ -24,21 +23,21 @@ COLUMN_NAME = re.compile(r"[A-Za-z_*][A-Za-z0-9_*]*")
 PARTITION_NAME = re.compile(r"[\w*][\w*.-]*")
 
 
-def load_config(path: str | PathLike[str] | UPath, overrides: Sequence[str] = ()) -> Config:
+def load_config(path: Place, overrides: Sequence[str] = ()) -> Config:
     """Read a config over whatever it extends. All of its problems are reported together."""
     return config_from(*_read_chain(locate(path)), overrides, str(path))
 
 
-def config_from(preset: Table, own: Table, overrides: Sequence[str], where: str) -> Config:
+def config_from(preset: Toml, own: Toml, overrides: Sequence[str], where: str) -> Config:
     for override in overrides:
         own = _merge(own, _parse_override(override))
     config = _validate(_merge(preset, own), where)
     return _check_pairs(config, set(own.get("biases", {})), where)
 
 
-def adjust_config(built: Table, overrides: Sequence[str] = (), recipe: str | None = None) -> Config:
+def adjust_config(built: Toml, overrides: Sequence[str] = (), recipe: str | None = None) -> Config:
     """A release's own config, changed in ways that need no rebuild."""
-    changes: Table = {}
+    changes: Toml = {}
     for override in overrides:
         changes = _merge(changes, _parse_override(override))
     if recipe is not None:
@@ -54,15 +53,15 @@ def adjust_config(built: Table, overrides: Sequence[str] = (), recipe: str | Non
     return _check_pairs(config, set(changes.get("biases", {})), "--set")
 
 
-def flatten(table: Table, prefix: str = "") -> Table:
+def flatten(table: Toml, prefix: str = "") -> Toml:
     """Nested tables as one table of dotted keys."""
-    flat: Table = {}
+    flat: Toml = {}
     for key, value in table.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
 
 
-def read_preset(name: str) -> Table:
+def read_preset(name: str) -> Toml:
     table = tomllib.loads(files("divshift.conf").joinpath(f"{name}.toml").read_text("utf-8"))
     if "." not in name:
         table = _anchor_paths(table, locate(str(files("divshift.conf"))))
@@ -73,7 +72,7 @@ def preset_names() -> list[str]:
     return [file.name[:-5] for file in files("divshift.conf").iterdir() if re.fullmatch(r"[\w-]+\.toml", file.name)]
 
 
-def _read_chain(path: UPath, depth: int = 0) -> tuple[Table, Table]:
+def _read_chain(path: UPath, depth: int = 0) -> tuple[Toml, Toml]:
     """The preset at the end of a chain of `extends`, and all that the user's files lay over it."""
     if depth > MAX_EXTENDS:
         raise InputError(f"{path}: `extends` goes over {MAX_EXTENDS} files deep. Remove the loop.")
@@ -89,7 +88,7 @@ def _read_chain(path: UPath, depth: int = 0) -> tuple[Table, Table]:
     return read_preset(parent), table
 
 
-def _read_toml(path: UPath) -> Table:
+def _read_toml(path: UPath) -> Toml:
     if not path.is_file():
         raise InputError(f"{path}: there is no such config file. Check the path.")
     if path.stat().st_size > MAX_BYTES:
@@ -100,7 +99,7 @@ def _read_toml(path: UPath) -> Table:
         raise InputError(f"{path}: not valid TOML: {error}. Mend it and save it as UTF-8.") from None
 
 
-def _parse_override(override: str) -> Table:
+def _parse_override(override: str) -> Toml:
     key, equals, value = override.partition("=")
     try:
         table = tomllib.loads(f"{key} = 0") if equals else {}
@@ -128,7 +127,7 @@ def _anchor(path: str, folder: UPath) -> UPath:
     return locate(path if url.netloc or path.startswith(("/", "~", "file:")) else folder / path)
 
 
-def _anchor_paths(table: Table, folder: UPath) -> Table:
+def _anchor_paths(table: Toml, folder: UPath) -> Toml:
     def entries(section: object) -> list[Any]:
         return list(section.values()) if isinstance(section, dict) else []
 
@@ -140,7 +139,7 @@ def _anchor_paths(table: Table, folder: UPath) -> Table:
     return table
 
 
-def _merge(base: Table, changes: Table) -> Table:
+def _merge(base: Toml, changes: Toml) -> Toml:
     merged = dict(base)
     for key, value in changes.items():
         both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
@@ -148,7 +147,7 @@ def _merge(base: Table, changes: Table) -> Table:
     return merged
 
 
-def _validate(table: Table, where: str) -> Config:
+def _validate(table: Toml, where: str) -> Config:
     for section in ("layers", "events", "partitions", "biases"):
         if isinstance(table.get(section), dict):  # `name = false` takes an inherited entry away.
             table[section] = {name: entry for name, entry in table[section].items() if entry is not False}

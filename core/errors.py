@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The one error that users are meant to see, and the wording of messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -34,7 +34,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     spellings = {choice.lower(): choice for choice in known}
     if close := get_close_matches(word.lower(), spellings, n=1):
         return f"Did you mean {spellings[close[0]]}?"
-    return f"Choose from: {', '.join(known[:30])}{', ...' * (len(known) > 30)}." if known else ""
+    return f"Choose from: {some(known, 30)}." if known else ""
 
 
 def first_line(error: BaseException) -> str:
@@ -45,4 +45,9 @@ def first_line(error: BaseException) -> str:
 def some(values: Iterable[object], most: int = 5) -> str:
     """The first few of many, for a message."""
     first = list(islice(values, most + 1))
-    return ", ".join(map(str, first[:most])) + ", ..." * (len(first) > most)
+    return ", ".join(map(str, [*first[:most], "..."] if len(first) > most else first))
+
+
+def printable(text: str) -> str:
+    """Names come from data, and must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)

@@ -17,8 +17,8 @@ from typing import Any
 import xxhash
 from upath import UPath
 
-from divshift import files
-from divshift.threads import map_ahead, usable_cores
+from divshift.io import files
+from divshift.io.threads import map_ahead, usable_cores
 
 # A file that is younger than this could change again without its times moving.
 SETTLED_SECONDS = 2

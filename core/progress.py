@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from rich.console import Console
 from rich.text import Text
 
+from divshift.errors import printable
+
 SECONDS_BETWEEN_LOG_LINES = 30
 SLOW_SECONDS = 3
 
@@ -24,7 +26,7 @@ class Step:
 
 
 def say(message: str) -> None:
-    console.print(message)
+    console.print(printable(message))
 
 
 @contextmanager
@@ -45,7 +47,7 @@ def step(title: str, measure: Callable[[], str] | None = None, minor: bool = Fal
     current, began, finished = Step(title), time.monotonic(), threading.Event()
 
     def line(detail: str) -> str:
-        return f"{title}{': ' * bool(detail)}{detail} ({time.monotonic() - began:.1f} s)"
+        return f"{': '.join(filter(None, [title, detail]))} ({time.monotonic() - began:.1f} s)"
 
     def refresh() -> None:
         while not finished.wait(1 if console.is_terminal else SECONDS_BETWEEN_LOG_LINES):

@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 
 python -m pip install --no-cache-dir --constraint constraints.txt '.[spark]'
 python -P - <<'PYTHON'
-from divshift.jobs import jvm
+from divshift.jobs.spark import jvm
 
 for jar in (*jvm.sedona_jars(), *jvm.s3_jars()):
     (jvm.spark_home() / "jars" / jar.name).symlink_to(jar)

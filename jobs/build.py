@@ -4,28 +4,27 @@ spark-submit jobs/build.py CONFIG --store STORE
 """
 
 import sys
+from collections import Counter
 from concurrent.futures import Future
 from dataclasses import replace
 
 import polars as pl
 from pyspark.sql import SparkSession
-from upath import UPath
 
-from divshift import files, progress
+from divshift import progress
 from divshift.config import Config
-from divshift.jobs import stages
-from divshift.jobs.inputs import Inputs, check_inputs
-from divshift.jobs.manifest import Facts, check_enough, check_not_shrunk, describe_release
-from divshift.jobs.partitions import check_conditions
-from divshift.jobs.reuse import reused_release
-from divshift.jobs.scan import scanned
-from divshift.jobs.session import enable_sedona, sized_for, spark_session
-from divshift.store import Release, Store
-from divshift.threads import in_background
-from divshift.udfs.cover import Cover
-from divshift.udfs.layers import cut_polygons, outline
-
-ROWS_PER_TASK = 400_000
+from divshift.io import files
+from divshift.io.threads import in_background
+from divshift.jobs.spark.session import ROWS_PER_TASK, enable_sedona, sized_for, spark_session
+from divshift.jobs.steps import stages
+from divshift.jobs.steps.inputs import Inputs, check_inputs
+from divshift.jobs.steps.manifest import Facts, check_enough, check_not_shrunk, describe_release
+from divshift.jobs.steps.partitions import check_conditions
+from divshift.jobs.steps.reuse import reused_release
+from divshift.jobs.steps.scan import scanned
+from divshift.store import Draft, Release, Store
+from divshift.udfs.layers.cover import Cover
+from divshift.udfs.layers.layers import cut_polygons, outline
 
 
 def build(config: Config, store: Store, spark: SparkSession | None = None) -> Release:
@@ -64,29 +63,31 @@ def _build_observations(
     inputs: Inputs,
     cut: Future[tuple[Cover, pl.DataFrame]],
     store: Store,
-    draft: UPath,
+    draft: Draft,
     successor_of: Release | None,
 ) -> Facts:
     config, layers = inputs.config, inputs.layers
     with progress.step("Cutting polygons"):
         cover, pieces = cut.result()
-        files.write_parquet(draft / "outline" / "outline.parquet", outline(pieces, layers))
+        files.write_parquet(draft.table("outline") / "outline.parquet", outline(pieces, layers))
     with scanned(spark, store, inputs, cover) as scan:
         if successor_of:
             check_not_shrunk(config, scan.rows, successor_of)
-        funnel = scan.of("observations")
-        check_enough(config, funnel, funnel["scanned"])
-        with sized_for(spark, funnel["scanned"], ROWS_PER_TASK):
-            located = stages.locate(spark, scan, pieces, layers, draft, funnel)
-            check_enough(config, funnel, located)
+        scanned_counts = scan.of("observations")
+        check_enough(config, scanned_counts)
+        with sized_for(spark, scanned_counts["scanned"], ROWS_PER_TASK):
+            located = stages.locate(spark, scan, pieces, layers, draft)
+            check_enough(config, scanned_counts + located.dropped)
             stages.write_species(spark, scan, config, draft)
-            nulls = stages.write_observations(spark, config, layers, draft, funnel)
-            funnel["rare_species"] = located - funnel["kept"]
-            check_enough(config, funnel, funnel["kept"])
-            stages.check_layers_have_values(layers, nulls, funnel["kept"])
+            kept = stages.write_observations(spark, config, layers, draft)
+            funnel = scanned_counts + located.dropped + Counter(rare_species=located.rows - kept.rows, kept=kept.rows)
+            check_enough(config, funnel)
+            stages.check_layers_have_values(layers, kept)
             photo_funnel = stages.write_photos(spark, scan, config, draft)
         inputs.check_unchanged()
-        return stages.write_accounts(scan, draft, funnel, photo_funnel, nulls)
+        stages.write_funnel(funnel, draft)
+        files.copy_table(scan.folder / "malformed", draft.table("malformed"))
+        return Facts(scan.rows, photo_funnel, kept.nulls, {layer.name: layer.kind for layer in layers.others})
 
 
 if __name__ == "__main__":

@@ -7,17 +7,15 @@ import sys
 
 from pyspark.sql import SparkSession
 
-from divshift import files
 from divshift.config import Config
-from divshift.jobs.importing import import_photos
+from divshift.io import files
+from divshift.jobs.steps.importing import import_source
 from divshift.store import Release, Store
-from divshift.udfs import published
+from divshift.udfs.sources.nawc import PublishedTable
 
 
 def import_nawc(config: Config, store: Store, spark: SparkSession | None = None) -> Release:
-    table = files.locate(config.source.dump)
-    names = published.partitions_in(table)
-    return import_photos(config, store, spark, published.convert, names)
+    return import_source(PublishedTable(files.locate(config.source.dump)), config, store, spark)
 
 
 if __name__ == "__main__":

@@ -7,16 +7,15 @@ import sys
 
 from pyspark.sql import SparkSession
 
-from divshift import files
 from divshift.config import Config
-from divshift.jobs.importing import import_photos
+from divshift.io import files
+from divshift.jobs.steps.importing import import_source
 from divshift.store import Release, Store
-from divshift.udfs import plantclef
+from divshift.udfs.sources.plantclef import PlantClefFolder
 
 
 def import_plantclef(config: Config, store: Store, spark: SparkSession | None = None) -> Release:
-    plantclef.list_folder(files.locate(config.source.dump))  # Refuses a wrong folder before Spark starts.
-    return import_photos(config, store, spark, plantclef.convert, ["random"])
+    return import_source(PlantClefFolder(files.locate(config.source.dump)), config, store, spark)
 
 
 if __name__ == "__main__":

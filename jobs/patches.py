@@ -12,18 +12,19 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from upath import UPath
 
-from divshift import catalog, files, identity, shards
+from divshift import identity
 from divshift.config import Config
 from divshift.errors import InputError
-from divshift.jobs import parquet
-from divshift.jobs.build import ROWS_PER_TASK
-from divshift.jobs.observations import in_bands
-from divshift.jobs.pack import plan_shards, write_pack
-from divshift.jobs.session import sized_for, spark_session
-from divshift.patch_packs import note_patches, patches_folder
-from divshift.store import Release
-from divshift.udfs.patches import attach_patches, describe_sources, source_files
-from divshift.udfs.rasters import Raster
+from divshift.io import files
+from divshift.jobs.spark import parquet
+from divshift.jobs.spark.session import ROWS_PER_TASK, sized_for, spark_session
+from divshift.jobs.steps.observations import in_bands
+from divshift.jobs.steps.pack import plan_shards, write_pack
+from divshift.query import catalog
+from divshift.store import Release, shards
+from divshift.store.patch_packs import note_patches, patches_folder
+from divshift.udfs.layers.rasters import Raster
+from divshift.udfs.photos.patches import attach_patches, describe_sources, source_files
 
 
 def patches(release: Release, config: Config, spark: SparkSession | None = None) -> Counter[str]:

@@ -11,16 +11,17 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from divshift import files, progress
+from divshift import progress
 from divshift.config import Config
 from divshift.errors import InputError
-from divshift.jobs import parquet
-from divshift.jobs.pack import pack_photos
-from divshift.jobs.session import sized_for, spark_session
-from divshift.jobs.tasks import COUNTS, add_up, counts_batch
-from divshift.photo_status import Status
+from divshift.io import files
+from divshift.jobs.spark import parquet
+from divshift.jobs.spark.session import sized_for, spark_session
+from divshift.jobs.spark.tasks import COUNTS, add_up, counts_batch
+from divshift.jobs.steps.pack import pack_photos
+from divshift.photos.statuses import Status
 from divshift.store import Release
-from divshift.udfs.fetch import fetch_photos
+from divshift.udfs.photos.fetch import fetch_photos
 
 PHOTOS_PER_TASK = 400_000
 RATES = ("max_per_second", "max_per_second_on_hosts")

@@ -11,21 +11,21 @@ from datetime import UTC, datetime
 
 from pyspark.sql import SparkSession
 
-from divshift import files
 from divshift.config import Config
-from divshift.dated_dumps import is_older, with_any_date
 from divshift.errors import InputError
+from divshift.io import files
 from divshift.jobs.build import build_release
-from divshift.jobs.inputs import check_inputs
 from divshift.jobs.photos import photos
-from divshift.photo_standing import Standing
+from divshift.jobs.steps.inputs import check_inputs
 from divshift.store import Release, Store
+from divshift.upkeep.dated_dumps import is_older, with_any_date
+from divshift.upkeep.photo_counts import PhotoCounts
 
 
 @dataclass(frozen=True)
 class Refreshed:
     release: Release
-    photos: Standing
+    photos: PhotoCounts
     is_new: bool
 
 
@@ -41,13 +41,13 @@ def refresh(config: Config, store: Store, spark: SparkSession | None = None) -> 
                 "Put the newer one back, or go back with `divshift build`."
             )
         release = build_release(inputs, store, spark, successor_of=current)
-        if not (standing := Standing.of(release, size)).complete:
+        if not (counted := PhotoCounts.of(release, size)).complete:
             photos(release, config, spark=spark)
-            standing = Standing.of(release, size)
-        standing.require_some(config.source.photos)
-        if standing.complete:
+            counted = PhotoCounts.of(release, size)
+        counted.require_some(config.source.photos)
+        if counted.complete:
             release = store.make_current(release, seen)
-    return Refreshed(release, standing, is_new=release.name != seen.release)
+    return Refreshed(release, counted, is_new=release.name != seen.release)
 
 
 @contextmanager

@@ -3,9 +3,9 @@
 import json
 import re
 
-from divshift import files, sql
-from divshift.benchmark import Benchmark
-from divshift.export import export
+from divshift.io import files
+from divshift.query.database import Database
+from divshift.query.output import write_rows
 from divshift.report.croissant import croissant
 from divshift.report.templates import CITATION, credit, render
 from divshift.store import Release
@@ -16,28 +16,28 @@ CREDITS = """
 """
 
 
-def describe(release: Release) -> Release:
+def write_card(release: Release) -> Release:
     """Write README.md and croissant.json beside the release's tables."""
-    benchmark = Benchmark(release)
-    licenses = benchmark.frame("SELECT license, count(*) FROM photos GROUP BY 1 ORDER BY 2 DESC, 1").rows()
+    database = Database(release)
+    licenses = database.frame("SELECT license, count(*) FROM photos GROUP BY 1 ORDER BY 2 DESC, 1").rows()
     card = render(
         "card.md.j2",
         manifest=release.manifest,
         config=release.manifest["config"],
-        funnel=benchmark.frame("SELECT reason, observations FROM funnel WHERE observations > 0 ORDER BY step").rows(),
+        funnel=database.frame("SELECT reason, observations FROM funnel WHERE observations > 0 ORDER BY step").rows(),
         licenses=licenses,
         citation=CITATION,
         credit=credit(release.manifest),
         text=_as_text,
     )
-    files.write_bytes(release.folder / "README.md", card.encode())
-    files.write_bytes(release.folder / "croissant.json", json.dumps(croissant(benchmark), indent=2).encode())
+    files.write_bytes(release.document("card"), card.encode())
+    files.write_bytes(release.document("croissant"), json.dumps(croissant(database), indent=2).encode())
     return release
 
 
 def write_credits(release: Release) -> None:
-    with sql.connect(release, CREDITS) as connection:
-        export(connection.sql(CREDITS), release.folder / "credits.csv", "csv")
+    with Database(release).relation(CREDITS) as rows:
+        write_rows(rows, release.document("credits"), "csv")
 
 
 def _as_text(value: object) -> str:

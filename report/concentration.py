@@ -1,6 +1,6 @@
 """How few observers and species make up much of a release."""
 
-from divshift.benchmark import Benchmark
+from divshift.query.database import Database
 from divshift.report.findings import Finding
 
 SUBJECTS = (
@@ -9,12 +9,12 @@ SUBJECTS = (
 )
 
 
-def concentration(benchmark: Benchmark) -> Finding:
+def concentration(database: Database) -> Finding:
     """The top tenth's share of all the observations, blank ones included."""
-    total, sentences = benchmark.manifest["rows"]["observations"], []
+    total, sentences = database.manifest["rows"]["observations"], []
     for column, claim, lack in SUBJECTS:
         query = f"SELECT count(*) FROM observations WHERE {column} IS NOT NULL GROUP BY {column} ORDER BY 1 DESC"
-        if not len(counts := benchmark.frame(query).to_series().to_numpy()):
+        if not len(counts := database.frame(query).to_series().to_numpy()):
             sentences.append(f"The observations {lack}.")
             continue
         top, blank = counts[: -(-len(counts) // 10)], 1 - counts.sum() / total

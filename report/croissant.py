@@ -4,8 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from divshift import catalog
-from divshift.benchmark import Benchmark
+from divshift.query.database import Database
 from divshift.report.templates import CITATION
 
 TABLES = {
@@ -35,8 +34,8 @@ CONTEXT = {
 }
 
 
-def croissant(benchmark: Benchmark) -> dict[str, Any]:
-    manifest, stored = benchmark.manifest, catalog.tables(benchmark.release)
+def croissant(database: Database) -> dict[str, Any]:
+    manifest, stored = database.manifest, database.release.tables
     origin = "synthetic" if manifest["config"]["source"]["synthetic"] else "volunteers'"
     return {
         "@context": CONTEXT,
@@ -58,13 +57,13 @@ def croissant(benchmark: Benchmark) -> dict[str, Any]:
             }
             for table in TABLES
         ],
-        "recordSet": [_record_set(benchmark, table, stored[table].partitioned_by) for table in TABLES],
+        "recordSet": [_record_set(database, table, stored[table].partitioned_by) for table in TABLES],
     }
 
 
-def _record_set(benchmark: Benchmark, table: str, partitioned_by: str | None) -> dict[str, Any]:
+def _record_set(database: Database, table: str, partitioned_by: str | None) -> dict[str, Any]:
     fields = []
-    for name, kind in benchmark.frame(f"SELECT COLUMNS(lambda c: c != 'geometry') FROM {table} LIMIT 0").schema.items():
+    for name, kind in database.frame(f"SELECT COLUMNS(lambda c: c != 'geometry') FROM {table} LIMIT 0").schema.items():
         source: dict[str, Any] = {"fileSet": {"@id": f"{table}-files"}, "extract": {"column": name}}
         if name == partitioned_by:
             source |= {"extract": {"fileProperty": "fullpath"}, "transform": {"regex": f".*/{name}=([^/]*)/.*"}}

@@ -8,7 +8,8 @@ from divshift.errors import some
 from divshift.report.studied import PAIR, PAIR_NAME, PAIR_OR_BASELINE, SHIFTS, Studied
 from divshift.stats.metrics import Row
 from divshift.stats.pair import SAME_PHOTOS
-from divshift.stats.remedies import PLAIN, REMEDIES
+from divshift.stats.remedies.registry import REMEDIES
+from divshift.stats.remedies.remedy import PLAIN
 
 # Below this, the share of test photos that a model can name is worth a sentence.
 FULL_COVERAGE = 0.98

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import duckdb
 
-from divshift.export import export
-from divshift.report.tables import Table
+from divshift.query.output import write_rows
+from divshift.report.tables import ReportTable
 
 LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -26,13 +26,13 @@ def cell(value: object) -> str:
     return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
 
 
-def as_csv(table: Table, connection: duckdb.DuckDBPyConnection) -> bytes:
+def as_csv(table: ReportTable, connection: duckdb.DuckDBPyConnection) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
-        export(connection.from_arrow(table.rows.to_arrow()), Path(folder, "table"), "csv")
+        write_rows(connection.from_arrow(table.rows.to_arrow()), Path(folder, "table"), "csv")
         return Path(folder, "table").read_bytes()
 
 
-def as_latex(table: Table) -> bytes:
+def as_latex(table: ReportTable) -> bytes:
     """A booktabs table."""
 
     def line(cells: map) -> str:

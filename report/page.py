@@ -7,57 +7,58 @@ from itertools import chain
 import duckdb
 from upath import UPath
 
-from divshift import files, progress
-from divshift.benchmark import Benchmark
+from divshift import progress
+from divshift.io import files
+from divshift.query.database import Database
 from divshift.report import formats
+from divshift.report.charts.data import data_charts
+from divshift.report.charts.maps import maps
+from divshift.report.charts.results import result_charts
 from divshift.report.concentration import concentration
-from divshift.report.data_charts import data_charts
 from divshift.report.findings import findings
-from divshift.report.maps import maps
-from divshift.report.result_charts import result_charts
 from divshift.report.studied import Studied
-from divshift.report.tables import Table, challenge_tables, data_tables, paper_tables, result_tables
+from divshift.report.tables import ReportTable, challenge_tables, data_tables, paper_tables, result_tables
 from divshift.report.templates import CITATION, credit, render
 
 SHOWN_ROWS = 200
 
 
-def write_report(benchmark: Benchmark, recipe: str | None = None) -> UPath:
+def write_report(database: Database, recipe: str | None = None) -> UPath:
     """Returns the page's path. Its tables are also written beside it."""
-    studied, folder = Studied.stored(benchmark, recipe), benchmark.release.store.report(benchmark.release.name)
+    studied, folder = Studied.stored(database, recipe), database.release.report
     with progress.step("Writing the report", minor=True), duckdb.connect() as connection:
         main, paper, data = map(
             _filled,
-            (chain(result_tables(studied), challenge_tables(studied)), paper_tables(studied), data_tables(benchmark)),
+            (chain(result_tables(studied), challenge_tables(studied)), paper_tables(studied), data_tables(database)),
         )
-        exports = {}
+        table_files = {}
         for table in (*main, *paper, *data):
-            exports[f"{table.name}.csv"] = formats.as_csv(table, connection)
-            exports[f"{table.name}.tex"] = formats.as_latex(table)
+            table_files[f"{table.name}.csv"] = formats.as_csv(table, connection)
+            table_files[f"{table.name}.tex"] = formats.as_latex(table)
         page = render(
             "page.html.j2",
-            manifest=benchmark.manifest,
+            manifest=database.manifest,
             recipe=studied.recipe,
             items=studied.items,
-            findings=[*findings(studied), concentration(benchmark)],
+            findings=[*findings(studied), concentration(database)],
             sections=[
                 {"title": "Results", "charts": list(result_charts(studied)), "tables": main, "folded": paper},
-                {"title": "Data", "charts": list(data_charts(benchmark)), "tables": [], "folded": data},
-                {"title": "Maps", "charts": list(maps(benchmark)), "tables": [], "folded": []},
+                {"title": "Data", "charts": list(data_charts(database)), "tables": [], "folded": data},
+                {"title": "Maps", "charts": list(maps(database)), "tables": [], "folded": []},
             ],
-            exports=exports,
+            table_files=table_files,
             address=lambda kind, content: f"data:{kind};base64,{b64encode(content).decode()}",
             formats=formats,
             shown_rows=SHOWN_ROWS,
             citation=CITATION,
-            credit=credit(benchmark.manifest),
+            credit=credit(database.manifest),
         )
     files.remove(folder / "tables")
-    for name, content in exports.items():
+    for name, content in table_files.items():
         files.write_bytes(folder / "tables" / name, content)
     files.write_bytes(folder / "report.html", page.encode())
     return folder / "report.html"
 
 
-def _filled(tables: Iterable[Table]) -> list[Table]:
+def _filled(tables: Iterable[ReportTable]) -> list[ReportTable]:
     return [table for table in tables if len(table.rows)]

@@ -5,10 +5,10 @@ from typing import Self
 
 import polars as pl
 
-from divshift.benchmark import Benchmark
 from divshift.errors import InputError, suggest
+from divshift.query.database import Database
 from divshift.stats.pair import TOO_SMALL
-from divshift.stats.remedies import PLAIN
+from divshift.stats.remedies.remedy import PLAIN
 from divshift.stats.study import OPEN_SET
 
 PAIR = ["bias", "train", "test"]
@@ -30,12 +30,12 @@ FINDING = (
 
 
 class Studied:
-    def __init__(self, benchmark: Benchmark, results: pl.DataFrame, recipe: str | None = None) -> None:
+    def __init__(self, database: Database, results: pl.DataFrame, recipe: str | None = None) -> None:
         """`recipe` is a name or part of one. With none, or several that match, the most fitting is taken."""
-        self.benchmark = benchmark
+        self.database = database
         self.open_set = results.filter(bias=OPEN_SET).sort("recipe", "train", "test", "remedy")
         results = results.filter(pl.col("bias") != OPEN_SET)
-        place = {name: index for index, name in enumerate(benchmark.manifest["config"]["biases"])}
+        place = {name: index for index, name in enumerate(database.manifest["config"]["biases"])}
         by_bias = pl.col("bias").replace_strict(place, default=len(place), return_dtype=pl.Int32)
         self.all_recipes = results.sort(by_bias, *PAIR, "seed", "remedy", "recipe", maintain_order=True)
         self.recipe = _choose_recipe(results, recipe)
@@ -44,8 +44,8 @@ class Studied:
         self.plain = self.results.filter(remedy=PLAIN)
 
     @classmethod
-    def stored(cls, benchmark: Benchmark, recipe: str | None) -> Self:
-        return cls(benchmark, benchmark.frame("FROM results WHERE release = ?", [benchmark.release.name]), recipe)
+    def stored(cls, database: Database, recipe: str | None) -> Self:
+        return cls(database, database.frame("FROM results WHERE release = ?", [database.release.name]), recipe)
 
     @cached_property
     def headlines(self) -> pl.DataFrame:
@@ -54,11 +54,15 @@ class Studied:
 
     @cached_property
     def compared(self) -> pl.DataFrame:
-        """The headlines that have a diff, with the `paper_diff` and `paper_verdict` of the same metric."""
+        """The headlines that have a diff, with their `finding`, `paper_diff` and `paper_verdict`."""
         as_in_paper = self.plain.filter(comparison="paper").select(
             *PAIR, "metric", paper_diff="diff", paper_verdict="verdict", paper_inconclusive="inconclusive"
         )
-        return self.headlines.drop_nulls("diff").join(as_in_paper, on=[*PAIR, "metric"], maintain_order="left")
+        return (
+            self.headlines.drop_nulls("diff")
+            .with_columns(FINDING)
+            .join(as_in_paper, on=[*PAIR, "metric"], maintain_order="left")
+        )
 
     def like_headlines(self, rows: pl.DataFrame, comparison: str = "matched") -> pl.DataFrame:
         """Those of some rows that have the metric of their pair's headline."""
@@ -74,7 +78,7 @@ class Studied:
     @cached_property
     def items(self) -> str:
         """What is scored."""
-        return "observations" if self.results["set_size"].count() else counted(self.benchmark)
+        return "observations" if self.results["set_size"].count() else counted(self.database)
 
     @cached_property
     def pairs(self) -> pl.DataFrame:
@@ -88,22 +92,22 @@ class Studied:
     @cached_property
     def groups(self) -> pl.DataFrame:
         query = "FROM group_results WHERE release = ? AND recipe = ? AND remedy = ?"
-        rows = self.benchmark.frame(query, [self.benchmark.release.name, self.recipe, PLAIN])
+        rows = self.database.frame(query, [self.database.release.name, self.recipe, PLAIN])
         return rows.join(self.compared.select(*PAIR, "seed"), on=[*PAIR, "seed"]).sort(*PAIR, "kind", "value")
 
     @cached_property
     def epochs(self) -> pl.DataFrame:
         """The plain models' curves, with what each one's checkpoint was `chosen_by`."""
         names = self.plain.unique("run", keep="last").select("run", partition="train")
-        rules = [(record["run"], record["chosen_by"]) for record in self.benchmark.release.store.run_records()]
-        curves = self.benchmark.frame("SELECT * EXCLUDE partition FROM epochs WHERE validation_accuracy IS NOT NULL")
+        rules = [(record["run"], record["chosen_by"]) for record in self.database.release.store.run_records()]
+        curves = self.database.frame("SELECT * EXCLUDE partition FROM epochs WHERE validation_accuracy IS NOT NULL")
         chosen = pl.DataFrame(rules, dict.fromkeys(["run", "chosen_by"], pl.String), orient="row")
         return curves.join(names, on="run").join(chosen, on="run").sort("partition", "epoch")
 
 
-def counted(benchmark: Benchmark) -> str:
+def counted(database: Database) -> str:
     """What a partition holds. Where a source has no photos, each observation stands for one."""
-    return "photos" if benchmark.manifest["rows"]["photos"] else "observations"
+    return "photos" if database.manifest["rows"]["photos"] else "observations"
 
 
 def _choose_recipe(results: pl.DataFrame, wanted: str | None) -> str | None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from divshift.benchmark import Benchmark
-from divshift.report.studied import FINDING, HEADLINE, PAIR, PAIR_NAME, PAIR_OR_BASELINE, SHIFTS, Studied, counted
-from divshift.stats.remedies import PLAIN
+from divshift.query.database import Database
+from divshift.report.studied import HEADLINE, PAIR, PAIR_NAME, PAIR_OR_BASELINE, SHIFTS, Studied, counted
+from divshift.stats.remedies.remedy import PLAIN
 
 PAPER_METRICS = ("obs", "spec", "wgt", "luc")
 ENDS = ("", "_low", "_high")
@@ -15,29 +15,29 @@ LOSERS, MIN_PHOTOS_A_SIDE = 15, 5
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     name: str
     title: str
     caption: str
     rows: pl.DataFrame
 
 
-def result_tables(studied: Studied) -> Iterator[Table]:
+def result_tables(studied: Studied) -> Iterator[ReportTable]:
     doubt = pl.when("paper_inconclusive").then(pl.lit(", inconclusive")).otherwise(pl.lit(""))
-    yield Table(
+    yield ReportTable(
         "verdicts",
         "Verdicts",
         f"The {studied.accuracy} on the species that both test sets hold, with each pair's own 95% interval. "
         "Mix and appearance add up to the diff. The paper's diff and verdict are on all the trained species.",
         studied.compared.select(
-            *(PAIR_NAME, "in_domain", "shifted", "diff", "diff_low", "diff_high", FINDING, "mix", "appearance"),
+            *(PAIR_NAME, "in_domain", "shifted", "diff", "diff_low", "diff_high", "finding", "mix", "appearance"),
             *("paper_diff", "jsd", pl.col("paper_verdict") + doubt, "coverage", "all_photos"),
         ),
     )
     changed = studied.like_headlines(studied.results).filter(pl.col("remedy") != PLAIN).drop_nulls("gain")
     sides = {"shifted": "gain", "in_domain": "in_domain_gain"}
     clear = [pl.when(f"{gain}_significant").then(pl.lit(side.replace("_", " "))) for side, gain in sides.items()]
-    yield Table(
+    yield ReportTable(
         "remedies",
         "Controls and remedies",
         f"What each adds to the plain model's {studied.accuracy} on each side, over all the test {studied.items} "
@@ -49,7 +49,7 @@ def result_tables(studied: Studied) -> Iterator[Table]:
         ),
     )
     losses = studied.groups.filter(pl.min_horizontal("photos", "in_domain_photos") >= MIN_PHOTOS_A_SIDE, kind="species")
-    yield Table(
+    yield ReportTable(
         "species",
         "The largest falls seen in single species",
         f"Top-1 accuracy, of species with at least {MIN_PHOTOS_A_SIDE} test {studied.items} on each side. "
@@ -65,37 +65,37 @@ def result_tables(studied: Studied) -> Iterator[Table]:
     )
 
 
-def challenge_tables(studied: Studied) -> Iterator[Table]:
+def challenge_tables(studied: Studied) -> Iterator[ReportTable]:
     def wide(rows: pl.DataFrame, *index: str) -> pl.DataFrame:
         rows = rows.filter(pl.col("seed") == pl.col("seed").min().over("train", "test", *index)).drop_nulls("shifted")
         # A pair may be in several biases, with the same figures.
         return rows.pivot("metric", index=["train", "test", *index], values="shifted", aggregate_function="first")
 
     places = studied.all_recipes.filter(pl.col("set_size").is_not_null(), remedy=PLAIN)
-    yield Table(
+    yield ReportTable(
         "places",
         "Species at a place",
         "GeoLifeCLEF's metrics, over the scored test observations of every species.",
         wide(places, "recipe"),
     )
     caption = "PlantCLEF's mean average precisions, and how well unknown species are told apart. None is plain softmax."
-    yield Table("open-set", "Open set", caption, wide(studied.open_set, "recipe", "remedy"))
+    yield ReportTable("open-set", "Open set", caption, wide(studied.open_set, "recipe", "remedy"))
 
 
-def paper_tables(studied: Studied) -> Iterator[Table]:
+def paper_tables(studied: Studied) -> Iterator[ReportTable]:
     headline = studied.plain.filter(pl.col("metric").is_in([f"top1_{metric}" for metric in PAPER_METRICS]))
     distances = studied.pairs.select("bias", PAIR_NAME, "jsd")
     for comparison, title in (("paper", "Diffs as in the paper's Table 1"), ("matched", "Matched diffs")):
         diffs = _wide(headline.filter(SHIFTS, comparison=comparison), "metric", "diff")
         caption = "Shifted less in-domain accuracy, noise included. The paper calls a diff larger than its JSD strong."
-        yield Table(
+        yield ReportTable(
             f"diffs-{comparison}", title, caption, diffs.join(distances, on=["bias", "pair"], maintain_order="left")
         )
     as_in_paper = studied.plain.filter(comparison="paper")
     for name, title, rows in (("baselines", "Baselines", ~SHIFTS), ("accuracies", "Shifted accuracies", SHIFTS)):
         caption = "Every metric, on the species that were trained on."
-        yield Table(name, title, caption, _wide(as_in_paper.filter(rows), "metric", "shifted"))
-    yield Table(
+        yield ReportTable(name, title, caption, _wide(as_in_paper.filter(rows), "metric", "shifted"))
+    yield ReportTable(
         "distances",
         "Sizes and species distances",
         "The JSD between training and shifted test photos, what no shift would give, and its other forms.",
@@ -111,7 +111,7 @@ def paper_tables(studied: Studied) -> Iterator[Table]:
             pl.col("^jsd.*$"),
         ),
     )
-    yield Table(
+    yield ReportTable(
         "twins",
         "Left out of scoring",
         "Test photos of an observation that the model learnt from, with the same bytes as a photo that it learnt from "
@@ -121,7 +121,7 @@ def paper_tables(studied: Studied) -> Iterator[Table]:
             *(f"{side}{count}" for side in ("in_domain_", "") for count in ("left_out", "copies", "revisits")),
         ),
     )
-    yield Table(
+    yield ReportTable(
         "groups",
         "Land use and ecoregions",
         "Top-1 accuracy and test photos in each group.",
@@ -129,7 +129,7 @@ def paper_tables(studied: Studied) -> Iterator[Table]:
             PAIR_NAME, "kind", "value", "in_domain", "in_domain_photos", "shifted", "photos"
         ),
     )
-    yield Table(
+    yield ReportTable(
         "worst-groups",
         "Worst groups",
         "The species, land use and ecoregion with the lowest top-1 accuracy seen. A small one may be there by chance.",
@@ -143,30 +143,30 @@ def paper_tables(studied: Studied) -> Iterator[Table]:
         seeds=pl.len(), mean=diff.mean(), deviation=diff.std(), least=diff.min(), most=diff.max()
     )
     if len(diffs) > diffs.n_unique(PAIR):
-        yield Table("seeds", "Recipes and seeds", "The matched diff of every model, over its seeds.", spread)
-    yield Table(
+        yield ReportTable("seeds", "Recipes and seeds", "The matched diff of every model, over its seeds.", spread)
+    yield ReportTable(
         "too-small", "Too small", "What each pair lacks.", studied.too_small.select("bias", PAIR_OR_BASELINE, "note")
     )
 
 
-def data_tables(benchmark: Benchmark) -> Iterator[Table]:
+def data_tables(database: Database) -> Iterator[ReportTable]:
     sizes = """
         SELECT name AS partition, count(*) AS photos, count(DISTINCT observation_uuid) AS observations,
             count(DISTINCT species_id) AS species, count_if(split = 'train')::BIGINT AS train,
             count_if(split = 'validation')::BIGINT AS validation, count_if(split = 'test')::BIGINT AS test
         FROM partitions GROUP BY 1 ORDER BY 2 DESC, 1
     """
-    yield Table(
-        "partitions", "Partitions", f"Labelled {counted(benchmark)}, and how they are split.", benchmark.frame(sizes)
+    yield ReportTable(
+        "partitions", "Partitions", f"Labelled {counted(database)}, and how they are split.", database.frame(sizes)
     )
-    funnel = benchmark.frame("SELECT reason, observations FROM funnel ORDER BY step")
-    yield Table("funnel", "Funnel", "Each observation, under the first rule that it fails.", funnel)
-    nulls = benchmark.frame("SELECT name AS partition, * EXCLUDE (name, photos), FROM layer_nulls ORDER BY 1")
+    funnel = database.frame("SELECT reason, observations FROM funnel ORDER BY step")
+    yield ReportTable("funnel", "Funnel", "Each observation, under the first rule that it fails.", funnel)
+    nulls = database.frame("SELECT name AS partition, * EXCLUDE (name, photos), FROM layer_nulls ORDER BY 1")
     if nulls.width > 1:
-        yield Table(
+        yield ReportTable(
             "layer-nulls",
             "Missing layer values",
-            f"The share of {counted(benchmark)} at whose place a layer has none.",
+            f"The share of {counted(database)} at whose place a layer has none.",
             nulls,
         )
 

@@ -4,14 +4,16 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from divshift.benchmark import Benchmark
-from divshift.sql import identifier
+from divshift.query.database import Database
+from divshift.query.sql import identifier
 from divshift.stats.jsd import jsd
 from divshift.store import Release
 
 
 @dataclass(frozen=True)
 class Changes:
+    old: str
+    new: str
     counts: dict[str, int]
     species_in: list[str]
     species_out: list[str]
@@ -19,7 +21,7 @@ class Changes:
 
 
 def changes(old: Release, new: Release) -> Changes:
-    benchmark, before = Benchmark(new), identifier(old.name)
+    database, before = Database(new), identifier(old.name)
     observations = f"""
         SELECT count_if(a.labelled IS NULL) AS "observations added",
             count_if(b.labelled IS NULL) AS "observations removed",
@@ -36,14 +38,14 @@ def changes(old: Release, new: Release) -> Changes:
             count(*) FILTER ({relicensed}) AS "photos relicensed"
         FROM {before}.photos AS a FULL JOIN photos AS b ON a.photo_id = b.photo_id
     """
-    rows = (benchmark.sql(query).to_pylist()[0] for query in (observations, photos))
+    rows = (database.sql(query).to_pylist()[0] for query in (observations, photos))
     counts = {name: int(count or 0) for row in rows for name, count in row.items()}
 
     def species(of: str, not_in: str) -> list[str]:
         query = f"SELECT species FROM {of}.species ANTI JOIN {not_in}.species AS other USING (species_id) ORDER BY 1"
-        return benchmark.frame(query).to_series().to_list()
+        return database.frame(query).to_series().to_list()
 
-    sizes = benchmark.frame(f"""
+    sizes = database.frame(f"""
         SELECT name, count(*) FILTER (old) AS before, count(*) FILTER (NOT old) AS after
         FROM (
             SELECT name, species_id, true AS old FROM {before}.partitions
@@ -52,7 +54,12 @@ def changes(old: Release, new: Release) -> Changes:
         GROUP BY name, species_id ORDER BY name, species_id
     """)
     return Changes(
-        counts, species("main", before), species(before, "main"), [*map(_partition, sizes.partition_by("name"))]
+        old.name,
+        new.name,
+        counts,
+        species("main", before),
+        species(before, "main"),
+        [*map(_partition, sizes.partition_by("name"))],
     )
 
 

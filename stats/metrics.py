@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from divshift.config import Study
+from divshift.config import StudyConfig
 from divshift.stats.intervals import Estimate, Floats, Sample, critical_value
 
 METRICS = ("obs", "spec", "wgt", "luc", "eco", "frequent", "common", "rare")
@@ -102,7 +102,7 @@ class Scores:
         in_domain: pl.DataFrame,
         shifted: pl.DataFrame,
         trained: pl.DataFrame,
-        study: Study,
+        study: StudyConfig,
         pairs: int = 1,
         two_models: bool = False,
     ) -> None:

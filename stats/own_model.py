@@ -7,17 +7,18 @@ import polars as pl
 import xxhash
 from upath import UPath
 
-from divshift import files, values
-from divshift.benchmark import Benchmark
 from divshift.config import TOP_CLASSES, Config
-from divshift.delimited import Column, column_names, read_whole
 from divshift.errors import InputError, first_line, some
 from divshift.identity import digest
-from divshift.partitions import Partitions
-from divshift.species_names import NO_SUCH_SPECIES, match_species
+from divshift.io import files
+from divshift.query.database import Database
+from divshift.query.partitions import TEST, Partitions
 from divshift.stats.results import Experiment, ResultsName, remove_results
 from divshift.stats.study import Study, plan_study
 from divshift.stats.task import Task
+from divshift.tables import values
+from divshift.tables.delimited import Column, column_names, read_whole
+from divshift.tables.species_names import NO_SUCH_SPECIES, match_species
 
 COLUMNS = {
     "photo_id": Column(values.INTEGER, may_be_blank=False),
@@ -47,13 +48,13 @@ class OwnModel:
 
 
 def score_file(
-    path: UPath, trained_on: str, benchmark: Benchmark, config: Config, name: str | None = None, replace: bool = False
+    path: UPath, trained_on: str, database: Database, config: Config, name: str | None = None, replace: bool = False
 ) -> tuple[pl.DataFrame, list[str]]:
     """The rows of `results` for each pair that the file has photos of, and remarks on what it lacks."""
-    predictions, strange = read_predictions(path, Partitions(benchmark, config).label_names())
+    predictions, strange = read_predictions(path, Partitions(database, config).label_names())
     model = OwnModel(name or path.name, predictions, _contents(predictions))
     study, given, wanted, experiments, remarks = (
-        Study(benchmark, config, model),
+        Study(database, config, model),
         predictions.select("photo_id"),
         [],
         [],
@@ -64,7 +65,7 @@ def score_file(
         each for each in plan_study(config, ()) if each == dataclasses.replace(own, bias=each.bias, test=each.test)
     ]
     for each in [own] + [each for each in pairs if each.test != trained_on]:
-        tested = study.pair(each).shifted.photos.select("photo_id")
+        tested = study.usable(each.test).filter(TEST).select("photo_id")
         if len(tested.join(given, on="photo_id")):
             experiments.append(each)
             wanted.append(tested)
@@ -73,7 +74,7 @@ def score_file(
         elif len(tested):
             remarks.append(f"{each.test} was not scored, since the file has none of its test photos.")
     missing = pl.concat(wanted).unique().join(given, on="photo_id", how="anti")["photo_id"]
-    unknown = given.join(benchmark.frame("SELECT photo_id FROM photos"), on="photo_id", how="anti")["photo_id"]
+    unknown = given.join(database.frame("SELECT photo_id FROM photos"), on="photo_id", how="anti")["photo_id"]
     for found, meaning in (
         (missing, "test photos have no prediction, and count as wrong"),
         (unknown, "photo ids are not in this release, and were ignored"),
@@ -81,21 +82,21 @@ def score_file(
     ):
         if len(found):
             remarks.append(f"{len(found):,} {meaning}: {some(found.sort())}")
-    called = _free_name(path, name, replace, ResultsName.of(benchmark, config, model), benchmark, trained_on)
+    called = _free_name(path, name, replace, ResultsName.of(database, config, model), database, trained_on)
     return study.run(experiments, called), remarks
 
 
 def _free_name(
-    path: UPath, chosen: str | None, replace: bool, name: ResultsName, benchmark: Benchmark, trained_on: str
+    path: UPath, chosen: str | None, replace: bool, name: ResultsName, database: Database, trained_on: str
 ) -> ResultsName:
     """A name that no other model of this partition has. One that the user chose is never changed."""
     query = "SELECT DISTINCT recipe FROM results WHERE release = ? AND train = ? AND identity IS DISTINCT FROM ?"
-    taken = benchmark.frame(query, [benchmark.release.name, trained_on, name.identity])["recipe"]
+    taken = database.frame(query, [database.release.name, trained_on, name.identity])["recipe"]
     first = name.called(name.title)
     if first.recipe not in taken:
         return first
     if replace:
-        remove_results(benchmark.release, first.recipe, trained_on)
+        remove_results(database.release, first.recipe, trained_on)
         return first
     if chosen:
         raise InputError(

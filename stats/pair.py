@@ -5,9 +5,9 @@ from functools import cached_property
 
 import polars as pl
 
-from divshift.config import Study
-from divshift.partitions import TRAIN
-from divshift.stats.geolifeclef import of_predictions
+from divshift.config import StudyConfig
+from divshift.query.partitions import TRAIN
+from divshift.stats.challenges.geolifeclef import of_predictions
 from divshift.stats.intervals import Sample, critical_value, effective_observers
 from divshift.stats.jsd import jsd, jsd_floor, label_counts
 from divshift.stats.metrics import COMPARISONS, LAYER_GROUPS, METRICS, Figures, Row, Scores, bounded, hits, verdict
@@ -32,7 +32,7 @@ class Pair:
     in_domain: Unseen
     shifted: Unseen
     shifted_partition: pl.DataFrame
-    study: Study
+    study: StudyConfig
     pairs: int = 1  # How many its bias has. A baseline, which is tested on itself, has none.
     two_models: bool = False  # The in-domain figures are then those of the shifted partition's own model.
 

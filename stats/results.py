@@ -9,16 +9,16 @@ from typing import Self
 import polars as pl
 
 import divshift
-from divshift import files
-from divshift.benchmark import Benchmark
 from divshift.config import Config
 from divshift.identity import Decides, digest, settings
-from divshift.photo_status import Status
-from divshift.schemas import GROUP_RESULTS, RESULTS
+from divshift.io import files
+from divshift.photos.statuses import Status
+from divshift.query.database import Database
 from divshift.stats.metrics import Row
-from divshift.stats.remedies import PLAIN
+from divshift.stats.remedies.remedy import PLAIN
 from divshift.stats.task import Predictor
 from divshift.store import Release
+from divshift.store.schemas import GROUP_RESULTS, RESULTS
 
 LABELS_ONLY = "labels only"
 LONGEST_SHOWN_VALUE = 24
@@ -43,9 +43,9 @@ class ResultsName:
     recipe: str
 
     @classmethod
-    def of(cls, benchmark: Benchmark, config: Config, predictor: Predictor | None, *more: object) -> Self:
-        own, usual = (settings(each, Decides.RESULTS) for each in (config, benchmark.release.config()))
-        model = [predictor.identity, _photos_at_hand(benchmark, config)] if predictor else None
+    def of(cls, database: Database, config: Config, predictor: Predictor | None, *more: object) -> Self:
+        own, usual = (settings(each, Decides.RESULTS) for each in (config, database.release.config()))
+        model = [predictor.identity, _photos_at_hand(database, config)] if predictor else None
         title, kind = predictor.title if predictor else LABELS_ONLY, (config.training.rank, config.training.of_places)
         identity = digest(divshift.__version__, own, kind, model, more)
         changed = ", ".join(_setting(key, value) for key, value in own.items() if value != usual.get(key)) or None
@@ -71,18 +71,18 @@ def store_results(
     groups = pl.DataFrame(schema=GROUP_RESULTS) if groups is None else groups
     groups = groups.with_columns(**constants).select(list(GROUP_RESULTS))
     for table, frame in (("group_results", groups), ("results", results)):
-        files.write_parquet(release.store.root / table / release.name / f"{digest(key)}.parquet", frame)
+        files.write_parquet(release.rows_in(table) / f"{digest(key)}.parquet", frame)
     return results
 
 
 def remove_results(release: Release, recipe: str, train: str) -> None:
-    for path in files.parquet_files(release.store.root / "results" / release.name):
+    for path in files.parquet_files(release.rows_in("results")):
         if len(files.read_parquet(path, ["recipe", "train"]).filter(recipe=recipe, train=train)):
-            files.remove(release.store.root / "group_results" / release.name / path.name)
+            files.remove(release.rows_in("group_results") / path.name)
             files.remove(path)
 
 
-def _photos_at_hand(benchmark: Benchmark, config: Config) -> object:
+def _photos_at_hand(database: Database, config: Config) -> object:
     """Photos that arrive or are given up change what is trained on and scored."""
     if config.training.of_places:
         return None
@@ -90,7 +90,7 @@ def _photos_at_hand(benchmark: Benchmark, config: Config) -> object:
         SELECT status = '{Status.OK}', count(*), sum(photo_id)::VARCHAR FROM downloads SEMI JOIN photos USING (photo_id)
         WHERE size = ? AND status != '{Status.UNAVAILABLE}' GROUP BY 1 ORDER BY 1
     """
-    return config.photos.size, benchmark.frame(query, [config.photos.size]).rows()
+    return config.photos.size, database.frame(query, [config.photos.size]).rows()
 
 
 def _setting(key: str, value: object) -> str:

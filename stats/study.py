@@ -6,19 +6,20 @@ from functools import cached_property, lru_cache
 
 import polars as pl
 
-from divshift.benchmark import Benchmark
-from divshift.checksums import SCHEMA as CHECKSUMS
-from divshift.checksums import find_copies
 from divshift.config import Config
 from divshift.errors import InputError, suggest
-from divshift.partitions import FETCHED, STILL_FETCHABLE, TEST, Partitions, require_fetched
-from divshift.schemas import RESULTS
+from divshift.photos.checksums import SCHEMA as CHECKSUMS
+from divshift.photos.checksums import find_copies
+from divshift.query.database import Database
+from divshift.query.partitions import FETCHED, STILL_FETCHABLE, TEST, Partitions, require_fetched
 from divshift.stats.metrics import Row, rank_of_truth
 from divshift.stats.pair import Pair, Ranked
-from divshift.stats.remedies import PLAIN, REMEDIES, Fitted, Remedy
+from divshift.stats.remedies.registry import REMEDIES
+from divshift.stats.remedies.remedy import PLAIN, Fitted, Remedy
 from divshift.stats.results import Experiment, ResultsName, store_results
 from divshift.stats.task import Predictor, Task
 from divshift.stats.twins import Unseen, unseen
+from divshift.store.schemas import RESULTS
 
 OPEN_SET = "open_set"
 
@@ -46,10 +47,10 @@ class Tested:
 
 
 class Study:
-    def __init__(self, benchmark: Benchmark, config: Config, predictor: Predictor | None) -> None:
+    def __init__(self, database: Database, config: Config, predictor: Predictor | None) -> None:
         """With no predictor, the study gives only what the labels can say."""
-        self.benchmark, self.config, self.predictor = benchmark, config, predictor
-        self.partitions = Partitions(benchmark, config)
+        self.database, self.config, self.predictor = database, config, predictor
+        self.partitions = Partitions(database, config)
         self.names = self.partitions.label_names()
         # A bias's pairs share their in-domain side, and a pair's remedies follow its plain model.
         self._test_set = lru_cache(maxsize=3)(self._find_test_set)
@@ -59,8 +60,8 @@ class Study:
     def run(self, experiments: Sequence[Experiment], name: ResultsName | None = None) -> pl.DataFrame:
         if self.predictor and self.predictor.needs_photos:
             for partition in dict.fromkeys(side for each in experiments for side in (each.train, each.test)):
-                require_fetched(self.partitions.photos(partition), partition, self.benchmark)
-        name = name or ResultsName.of(self.benchmark, self.config, self.predictor)
+                require_fetched(self.partitions.photos(partition), partition, self.database)
+        name = name or ResultsName.of(self.database, self.config, self.predictor)
         return pl.concat([pl.DataFrame(schema=RESULTS), *(self._conduct(each, name) for each in experiments)])
 
     def pair(self, experiment: Experiment) -> Pair:
@@ -74,28 +75,28 @@ class Study:
     def _copies(self) -> pl.DataFrame:
         if self.predictor is None or self.config.training.of_places:
             return pl.DataFrame(schema=CHECKSUMS)
-        return find_copies(self.benchmark.release.store, self.config.photos.size)
+        return find_copies(self.database.release.store, self.config.photos.size)
 
-    def _usable(self, name: str) -> pl.DataFrame:
+    def usable(self, name: str) -> pl.DataFrame:
         """A partition's photos, less those that nobody can have."""
         photos = self.partitions.photos(name)
         return photos.filter(FETCHED | STILL_FETCHABLE) if self.predictor else photos
 
     def _find_test_set(self, name: str, learnt_from: tuple[str, ...]) -> Unseen:
-        learnt = pl.concat(self._usable(each).filter(~TEST) for each in learnt_from)
-        return self.unseen(self._usable(name).filter(TEST), learnt)
+        learnt = pl.concat(self.usable(each).filter(~TEST) for each in learnt_from)
+        return self.unseen(self.usable(name).filter(TEST), learnt)
 
     def _make_plain_pair(self, experiment: Experiment) -> Pair:
         train, test, two_models = experiment.train, experiment.test, experiment.reference == "same_test_set"
         shifted = self._test_set(test, (train, test) if two_models else (train,))
         in_domain = shifted if two_models else self._test_set(train, (train,))
         pairs = self._count_pairs(experiment.bias) if train != test else 0
-        learnt = self._usable(train).filter(~TEST)
-        return Pair(learnt, in_domain, shifted, self._usable(test), self.config.study, pairs, two_models)
+        learnt = self.usable(train).filter(~TEST)
+        return Pair(learnt, in_domain, shifted, self.usable(test), self.config.study, pairs, two_models)
 
     def _count_pairs(self, bias: str) -> int:
         """Those of a bias that could be measured. Any of them might have been the one to stand out by chance."""
-        sizes, study = self.benchmark.manifest["partitions"], self.config.study
+        sizes, study = self.database.manifest["partitions"], self.config.study
         pairs = {(train, test) for train, test in self.config.biases[bias].pairs if train != test}
         large = [
             sizes.get(a, 0) >= study.min_train_photos and sizes.get(b, 0) >= study.min_test_photos for a, b in pairs
@@ -105,9 +106,11 @@ class Study:
     def _prepare(self, experiment: Experiment) -> tuple[Pair, Task]:
         pair = self.pair(experiment)
         plain = Task(experiment.train, pair.learnt, experiment.seed)
-        task = REMEDIES.get(experiment.remedy, Remedy()).task(plain, experiment.test, pair.shifted_partition)
+        remedy = REMEDIES.get(experiment.remedy, Remedy())
+        task = remedy.task(plain, experiment.test, pair.shifted_partition)
+        task = replace(task, loss=remedy.loss(task))
         if task.photos is not pair.learnt:  # Other training photos have other twins.
-            sides = (self._usable(name).filter(TEST) for name in (experiment.train, experiment.test))
+            sides = (self.usable(name).filter(TEST) for name in (experiment.train, experiment.test))
             in_domain, shifted = (self.unseen(side, task.photos) for side in sides)
             pair = replace(pair, learnt=task.photos, in_domain=in_domain, shifted=shifted)
         return pair, task
@@ -122,7 +125,7 @@ class Study:
             run, rows, groups = self._score(experiment, pair, task, self.predictor)
         wanted = len(self.partitions.photos(experiment.test).filter(TEST))
         unavailable = {"unavailable": wanted - len(pair.shifted_partition.filter(TEST))}
-        return store_results(self.benchmark.release, name, experiment, run, [row | unavailable for row in rows], groups)
+        return store_results(self.database.release, name, experiment, run, [row | unavailable for row in rows], groups)
 
     def _score(
         self, experiment: Experiment, pair: Pair, task: Task, predictor: Predictor

@@ -1,9 +1,19 @@
 """What a study asks of a model, wherever that was trained."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import polars as pl
+
+
+@dataclass(frozen=True)
+class Loss:
+    """`of_batch` takes tensors of logits, targets and groups. A target is a label's place among the sorted labels."""
+
+    name: str  # It goes into the run's name, so it must say all that decides the loss.
+    of_batch: Callable[[Any, Any, Any], Any]
+    group: str | None = None  # A column of the task's photos. Its values are numbered in order, from 1; null is 0.
 
 
 @dataclass(frozen=True)
@@ -15,6 +25,7 @@ class Task:
     seed: int
     balanced: bool = False
     run: str | None = None  # A finished run that was asked for by name.
+    loss: Loss | None = None
 
 
 class Predictor(Protocol):

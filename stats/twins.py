@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from scipy.spatial import KDTree
 
-from divshift.config import Study
+from divshift.config import StudyConfig
 from divshift.stats.intervals import Floats
 
 EARTH_RADIUS_M = 6_371_007.2
@@ -24,7 +24,7 @@ class Unseen:
     revisits: int = 0
 
 
-def unseen(test: pl.DataFrame, learnt: pl.DataFrame, copies: pl.DataFrame, study: Study) -> Unseen:
+def unseen(test: pl.DataFrame, learnt: pl.DataFrame, copies: pl.DataFrame, study: StudyConfig) -> Unseen:
     """`copies` has the `checksum` of each `photo_id` whose bytes are another's too."""
     if not study.leave_out_learnt:
         return Unseen(test)

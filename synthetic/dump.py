@@ -13,7 +13,7 @@ import pyarrow as pa
 from isal import igzip
 from numpy.typing import NDArray
 
-from divshift.streams import read_chunks
+from divshift.io.streams import read_chunks
 from divshift.synthetic.world import CLADE, LAND_WIDTH, NORTH, SOUTH, Floats, World, coast
 
 CHUNK = 500_000

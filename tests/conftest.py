@@ -44,7 +44,7 @@ def shared():
 
 @pytest.fixture(scope="session")
 def spark():
-    from divshift.jobs.launch import start_session
+    from divshift.jobs.spark.launch import start_session
 
     return start_session()
 

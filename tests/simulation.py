@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtr, ndtri, softmax
 
-from divshift.config import Study
+from divshift.config import StudyConfig
 from divshift.config_file import read_preset
 
-STUDY = Study(**read_preset("nawc")["study"])
+STUDY = StudyConfig(**read_preset("nawc")["study"])
 
 
 def long_tail(species):

@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy
 
 from divshift import progress
 from divshift.errors import InputError
-from divshift.training.batches import Batch
+from divshift.training.data.batches import Batch
 from divshift.training.machine import Machine
 from divshift.training.run import Run
 
@@ -44,6 +44,7 @@ def fit(run: Run, learner: Learner, machine: Machine) -> None:
         run.resume(learner.model, optimiser)
     train, validation = (learner.prepare(photos, reused=True) for photos in (run.train, run.validation))
     model = learner.model
+    loss_of = run.task.loss.of_batch if run.task.loss else lambda logits, targets, _: cross_entropy(logits, targets)
     trainable = machine.for_training(model)
     with progress.step(f"Training on {run.task.title}", minor=True) as step:
         for epoch in range(len(run.history) + 1, run.epochs + 1):
@@ -54,9 +55,9 @@ def fit(run: Run, learner: Learner, machine: Machine) -> None:
                 group["lr"] = learner.learning_rate((epoch - 1) / run.epochs)
             model.train()
             total, done = torch.zeros((), device=machine.device), 0
-            for done, (inputs, targets) in enumerate(_steps(learner, rows, seed, machine), start=1):
+            for done, (inputs, targets, groups) in enumerate(_steps(learner, rows, seed, machine), start=1):
                 with machine.autocast():
-                    loss = cross_entropy(trainable(inputs), targets)
+                    loss = loss_of(trainable(inputs), targets, groups)
                 optimiser.zero_grad()
                 loss.backward()
                 optimiser.step()
@@ -79,18 +80,12 @@ def fit(run: Run, learner: Learner, machine: Machine) -> None:
 def predict(run: Run, learner: Learner, prepared: pl.DataFrame, machine: Machine) -> pl.DataFrame:
     """Each photo's top `classes` and their `scores`. Every photo is scored once, and every rank gets them all."""
     learner.model.eval()
-    top = min(run.listed, len(run.classes))
-    ids = list[int]()
-    scores, indexes = (
-        [torch.empty(0, top, device=machine.device)],
-        [torch.empty(0, top, dtype=torch.long, device=machine.device)],
-    )
+    ids, best = list[int](), [run.best_classes(torch.empty(0, len(run.classes), device=machine.device))]
     with torch.inference_mode(), machine.autocast():
         for batch in learner.batches(prepared, learner.batch_size, None):
-            best = learner.model(batch.inputs).float().softmax(dim=1).topk(top)
             ids += batch.photo_ids
-            scores.append(best.values)
-            indexes.append(best.indices)
+            best.append(run.best_classes(learner.model(batch.inputs)))
+    scores, indexes = zip(*best, strict=True)
     classes = run.classes.to_numpy()[torch.cat(indexes).cpu().numpy()]
     parts = machine.gather((np.array(ids, np.int64), classes, torch.cat(scores).cpu().numpy()))
     columns = (np.concatenate(column) for column in zip(*parts, strict=True))
@@ -100,15 +95,13 @@ def predict(run: Run, learner: Learner, prepared: pl.DataFrame, machine: Machine
     return frame.with_columns(pl.col("classes", "scores").arr.to_list())
 
 
-def _steps(
-    learner: Learner, rows: pl.DataFrame, seed: int, machine: Machine
-) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    """Full batches only, and as many on every rank. The few photos left over differ from epoch to epoch."""
+def _steps(learner: Learner, rows: pl.DataFrame, seed: int, machine: Machine) -> Iterator[tuple[torch.Tensor, ...]]:
+    """Inputs, targets and groups, in as many full batches on every rank. The few left over differ by epoch."""
     each = len(rows) // machine.ranks
     size = min(max(learner.batch_size // machine.ranks, 2), each)
-    ids, targets = rows["photo_id"].to_numpy(), rows["target"].to_numpy().astype(np.int64)
+    ids, labels = rows["photo_id"].to_numpy(), rows.select("target", "group").cast(pl.Int64).to_numpy().T
     for batch in islice(learner.batches(rows, size, seed), each // size):
-        yield batch.inputs, machine.send(torch.from_numpy(targets[np.searchsorted(ids, batch.photo_ids)]))
+        yield batch.inputs, *machine.send(torch.from_numpy(labels.take(np.searchsorted(ids, batch.photo_ids), axis=1)))
 
 
 def _balanced(train: pl.DataFrame, seed: int) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from torch import nn
 
 from divshift.config import Recipe
 from divshift.errors import InputError, first_line, suggest
-from divshift.training.batches import Preparation
+from divshift.training.data.batches import Preparation
 
 
 def create_model(recipe: Recipe, classes: int, pretrained: bool, channels: int = 3) -> nn.Module:

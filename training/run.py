@@ -10,15 +10,15 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from upath import UPath
 
-from divshift import files
 from divshift.config import TOP_CLASSES, TOP_CLASSES_AT_A_PLACE, Config, Patches
 from divshift.errors import InputError, some, suggest
 from divshift.identity import digest
-from divshift.partitions import TRAIN, VALIDATION
-from divshift.schemas import EPOCHS
+from divshift.io import files
+from divshift.query.partitions import TRAIN, VALIDATION
 from divshift.stats.task import Task
 from divshift.store import Release, Store
-from divshift.training.stream import content_digest
+from divshift.store.schemas import EPOCHS
+from divshift.training.data.stream import content_digest
 
 TASK_COLUMNS = ["photo_id", "observation", "species_id", "label", "split"]
 
@@ -32,7 +32,9 @@ class Run:
         self.epochs = config.training.head_epochs if config.training.frozen else config.training.epochs
         self.classes = task.photos.filter(TRAIN)["label"].unique().sort()
         targets = self.classes.to_frame().with_row_index("target")
-        known = task.photos.select("photo_id", "label", "split").join(targets, on="label", maintain_order="left")
+        group = pl.col(task.loss.group).rank("dense").fill_null(0) if task.loss and task.loss.group else pl.lit(0)
+        known = task.photos.select("photo_id", "label", "split", group=group.cast(pl.Int32))
+        known = known.join(targets, on="label", maintain_order="left")
         self.train, self.validation = known.filter(TRAIN), known.filter(VALIDATION)
         photos = content_digest(known.with_columns(TRAIN), ["photo_id", "label", "split"])
         self.identity: dict[str, Any] = made_from | {
@@ -40,6 +42,8 @@ class Run:
             "seed": task.seed,
             "class_balanced": task.balanced,
         }
+        if task.loss:
+            self.identity["loss"] = [task.loss.name, content_digest(known, ["photo_id", "group"])]
         self.listed = TOP_CLASSES_AT_A_PLACE if config.training.of_places else TOP_CLASSES
         self.chosen_by_top = config.training.judged_top(len(self.classes))
         self.name = task.run or digest(self.identity)
@@ -69,6 +73,10 @@ class Run:
         """The best on validation, and the later of equals. With no validation photos, that is the last."""
         return max(self.history, key=lambda row: (row["validation_accuracy"] or 0, row["epoch"]))["epoch"]
 
+    def best_classes(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """The scores of the classes that a prediction lists, and their places in `classes`."""
+        return logits.float().softmax(dim=1).topk(min(self.listed, len(self.classes)))
+
     def load(self, model: nn.Module, epoch: int) -> None:
         model.load_state_dict(safetensors.torch.load(self._checkpoint(epoch).read_bytes()))
 
@@ -97,7 +105,7 @@ class Run:
         curve = pl.DataFrame(self.history, EPOCHS).with_columns(
             run=pl.lit(self.name), partition=pl.lit(self.task.title), kept=pl.col("epoch") == self.best_epoch
         )
-        files.write_parquet(self.store.root / "epochs" / f"{self.name}.parquet", curve)
+        files.write_parquet(self.store.epochs(self.name), curve)
         record = {"run": self.name, "release": self.release.name, "partition": self.task.title, **self.identity}
         record |= {"recipe": self.config.training.recipe, "weights": self.identity["recipe"].get("model")}
         record |= {"size": self.config.photos.size, "patches": self.config.patches.model_dump()}

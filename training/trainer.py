@@ -5,19 +5,20 @@ from typing import Any
 
 import polars as pl
 
-from divshift import files, progress
+from divshift import progress
 from divshift.config import TOP_CLASSES, Config
 from divshift.config_file import read_preset
-from divshift.schemas import PREDICTIONS
+from divshift.io import files
 from divshift.stats.task import Task
 from divshift.store import Release
+from divshift.store.schemas import PREDICTIONS
 from divshift.training import loop
-from divshift.training.embeddings import Embeddings
-from divshift.training.learners import FineTuner, Probe
+from divshift.training.data.stream import PhotoStream, content_digest
 from divshift.training.machine import Machine
-from divshift.training.places import PlaceLearner, Places
+from divshift.training.photos.embeddings import Embeddings
+from divshift.training.photos.learners import FineTuner, Probe
+from divshift.training.places.learner import PlaceLearner, Places
 from divshift.training.run import Run
-from divshift.training.stream import PhotoStream, content_digest
 from divshift.training.weights import weights_name
 
 
@@ -72,7 +73,7 @@ class Trainer:
 
     def predict(self, task: Task, photos: pl.DataFrame) -> tuple[str, pl.DataFrame]:
         run = self.run_for(task)
-        folder = self.store.root / "predictions" / run.name
+        folder = self.store.predictions(run.name)
         stored = (files.read_parquet(path, list(PREDICTIONS)) for path in files.parquet_files(folder))
         predictions = pl.concat([pl.DataFrame(schema=PREDICTIONS), *stored])
         predictions = predictions.join(photos, on="photo_id", how="semi").unique("photo_id")

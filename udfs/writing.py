@@ -14,11 +14,11 @@ import polars as pl
 import pyarrow as pa
 from upath import UPath
 
-from divshift import files
 from divshift.config import Partition
-from divshift.schemas import PARTITIONS
-from divshift.udfs.layers import Layers, add_layer_values
-from divshift.udfs.samplers import draw_quotas
+from divshift.io import files
+from divshift.store.schemas import PARTITIONS
+from divshift.udfs.layers.layers import Layers, with_values
+from divshift.udfs.quotas import draw_quotas
 
 WKB_POINT = np.dtype([("little_endian", "u1"), ("kind", "<u4"), ("x", "<f8"), ("y", "<f8")])
 # With no `crs`, GeoParquet means longitude and latitude on WGS84.
@@ -31,13 +31,18 @@ GEOPARQUET = {
 UNSAFE = re.compile(r"""[\x00-\x1f"#%'*/:=?\\{\[\]^\x7f]""")
 
 
+def split_column(number: int) -> str:
+    """The column that has each photo's split under the nth rule."""
+    return f"_split_{number}"
+
+
 def write_observations(
     folder: UPath, columns: list[str], layers: Layers | None, rows: pa.Table, task: int
 ) -> Counter[str]:
     """Add the layers' values and the point. Counts each column's values."""
     # From north to south, as rasters are stored.
     rows = rows.take(np.argsort(-rows["latitude"].to_numpy()))
-    table = pl.DataFrame(add_layer_values(rows, layers) if layers else rows).select(columns)
+    table = with_values(rows, layers or ()).select(columns)
     for (region,), part in table.with_columns(_points(table)).partition_by("region", as_dict=True).items():
         _write(folder, "region", region, task, part.drop("region"), metadata={"geo": json.dumps(GEOPARQUET)})
     return Counter(table.count().row(0, named=True))

@@ -52,7 +52,7 @@ def accuracy(tally: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def main(folder: Path) -> None:
     trained, random, diffs = np.bincount(pq.read_table(folder / "trained")["label"]), np.random.default_rng(0), {}
-    sides = [tallies(folder / side, len(trained), random) for side in ("home", "away")]
+    sides = [tallies(folder / side, len(trained), random) for side in ("in_domain", "shifted")]
     bands = {"frequent": trained > 300, "common": (trained >= 50) & (trained <= 300), "rare": trained < 50}
     for metric in ("obs", "spec", "wgt", "luc", "eco", *bands):
         both = [side[{"luc": "land_use", "eco": "ecoregion"}.get(metric, "label")] for side in sides]

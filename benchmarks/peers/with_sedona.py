@@ -17,8 +17,8 @@ from rasterio.windows import Window
 
 from benchmarks.peers.job import KEPT_COLUMNS, MERCATOR, Job
 from benchmarks.peers.with_duckdb import TYPES
-from divshift.jobs.launch import start_session
-from divshift.jobs.session import enable_sedona
+from divshift.jobs.spark.launch import start_session
+from divshift.jobs.spark.session import enable_sedona
 
 TILE = 128
 SCALE = "sqrt(1 - 0.00669438 * pow(sin(radians(latitude)), 2)) / cos(radians(latitude))"

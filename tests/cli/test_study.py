@@ -1,10 +1,12 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import divshift
-from divshift.training.embeddings import Embeddings
+from divshift.training import loop
+from divshift.training.photos.embeddings import Embeddings
 from tests.inputs import SMALL_RECIPE
 
 
@@ -69,3 +71,33 @@ def test_the_place_prior_needs_no_recipe_of_covariates(cli, fresh):
     manifest.write_text(json.dumps(built))
     cli("study", "spatial", "--frozen", '--set=study.remedies=["place_prior"]', "--store", fresh)
     assert divshift.open(fresh).frame("SELECT count(gain) FROM results WHERE headline").item() == 2
+
+
+def test_water_is_left_out_of_the_land_use_metric(cli, fresh):
+    benchmark = divshift.open(fresh)
+    wet = benchmark.frame("SELECT mode(land_use) FROM observations WHERE land_use != 0").item()
+    for water in ("[]", f"[{wet}]"):
+        cli("train", "random", "--frozen", f"--set=layers.land_use.water={water}", "--store", fresh)
+    query = f"""
+        SELECT count_if(value = '{wet}'), avg(g.shifted) - any_value(r.shifted)
+        FROM group_results AS g JOIN results AS r USING (recipe)
+        WHERE kind = 'land_use' AND metric = 'top1_luc' AND comparison = 'paper' GROUP BY settings ORDER BY 1
+    """
+    assert benchmark.frame(query).rows() == [(0, pytest.approx(0)), (1, pytest.approx(0))]
+
+
+def test_class_balanced_draws_every_species_equally_often(cli, fresh, monkeypatch):
+    seen, steps = [], loop._steps
+
+    def note_targets(learner, rows, *more):
+        seen.append(np.bincount(rows["target"]))
+        return steps(learner, rows, *more)
+
+    monkeypatch.setattr(loop, "_steps", note_targets)
+    changes = ['study.remedies=["class_balanced"]', 'biases.spatial.pairs=[["modified", "wilderness"]]']
+    changes += ["training.head_epochs=1", "training.seed=9"]
+    cli("study", "spatial", "--frozen", *(f"--set={each}" for each in changes), "--store", fresh)
+    plain, balanced = seen
+    assert plain.max() > 2 * plain.min()
+    assert balanced.max() < 1.3 * balanced.min()
+    assert balanced.sum() == pytest.approx(plain.sum(), rel=0.1)

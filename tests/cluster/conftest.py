@@ -15,7 +15,7 @@ import psutil
 import pytest
 import s3fs
 
-from divshift.jobs.jvm import java_home, spark_home
+from divshift.jobs.spark.jvm import java_home, spark_home
 from tests.servers import free_port, wait_for
 
 KEY, SECRET = "divshift-test", "not-a-real-secret-0123456789"

@@ -10,8 +10,8 @@ import time
 import pytest
 
 import divshift
-from divshift.photo_standing import Standing
 from divshift.store import Store
+from divshift.upkeep.photo_counts import PhotoCounts
 from tests.inputs import SMALL_RECIPE, assert_same_tables, tables_of
 from tests.months import month_one, publish
 
@@ -64,7 +64,7 @@ def test_kill_9_at_five_random_moments(job, last_month, store, cli, start, tmp_p
     printed = cli(*arguments, "--store", victim).out
     assert_same_tables(calm, victim)
     assert predictions(victim, printed).equals(predictions(calm, undisturbed))
-    assert Standing.of(divshift.open(victim).release, "small").complete == (job != "build")
+    assert PhotoCounts.of(divshift.open(victim).release, "small").complete == (job != "build")
 
 
 @pytest.mark.parametrize("spare_kilobytes", [300, 1500])
@@ -91,4 +91,4 @@ def test_two_refreshes_at_once(last_month, store, start, tmp_path):
     with start(command, tmp_path / "first") as first, start(command, tmp_path / "second") as second:
         assert (first.wait(), second.wait()) == (0, 0)
     assert_same_tables(store, shared)
-    assert Standing.of(Store(shared).release(), "small").complete
+    assert PhotoCounts.of(Store(shared).release(), "small").complete

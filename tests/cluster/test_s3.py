@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import divshift
-from divshift import InputError, files
-from divshift.pointer import Pointer
-from divshift.streams import open_stream, read_chunks
+from divshift import InputError
+from divshift.io import files
+from divshift.io.streams import open_stream, read_chunks
+from divshift.store.pointer import Pointer
 from tests.inputs import SMALL_RECIPE, assert_same_tables
 from tests.months import publish
 from tests.servers import flaky_proxy, wait_for

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from upath import UPath
 
-from divshift import InputError, values
-from divshift.delimited import Column, TableReader, read_table
+from divshift import InputError
+from divshift.tables import values
+from divshift.tables.delimited import Column, TableReader, read_table
 
 COLUMNS = {
     "photo_id": Column(values.INTEGER, may_be_blank=False),

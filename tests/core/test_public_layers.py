@@ -8,7 +8,7 @@ import pytest
 
 from divshift import InputError
 from divshift.config_file import load_config, read_preset
-from divshift.public_layers import fetch_layers
+from divshift.upkeep.public_layers import fetch_layers
 from tests.servers import serve
 
 

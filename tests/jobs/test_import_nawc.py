@@ -17,7 +17,12 @@ def table(tmp_path):
         split = random.choice(["train", "test"], p=[0.7, 0.3])
         rows.append(
             {"photo_id": 833_000.0 + number, "observation_uuid": uuid_of(number // 2), "observer_id": number // 20}
-            | {"state_name": state, "latitude": 36.5, "longitude": -121.5, "taxon_id": 10.0 + species}
+            | {
+                "state_name": state,
+                "latitude": 36 + number // 2 / 1000,
+                "longitude": -121.5,
+                "taxon_id": 10.0 + species,
+            }
             | {"name": f"Quercus {'abc'[species]}", "quality_grade": "research", "observed_on": "2020-06-01"}
             | {"supervised": str(number >= 10), "human_footprint": 5.0, "l2_ecoregion": "11.1", "land_use": 3.0}
             | {"license": "CC-BY", "random_split": split}
@@ -44,10 +49,9 @@ def test_keeps_the_splits_counts_their_leaks_and_can_be_studied(table, cli, spar
 
     cli("photos", *store)
     study = cli("study", "sociopolitical", "--frozen", *store, *(f"--set={each}" for each in SMALL_RECIPE))
-    assert "US-CA -> CA-BC" in study.out
+    assert "sociopolitical bias" in study.out
     assert (
-        "were of observations that it learnt from"
-        in cli("train", "random", "--frozen", *store, "--set", SMALL_RECIPE[0]).out
+        "were twins of what it learnt from" in cli("train", "random", "--frozen", *store, "--set", SMALL_RECIPE[0]).out
     )
 
 

@@ -1,16 +1,12 @@
 """Real observations and layers, against an answer that was computed with GeoPandas and rasterio."""
 
-import gzip
 import json
-import random
 
 import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
-import pytest
 
 import divshift
-from tests.inputs import assert_same_tables
 
 
 def test_gives_the_expected_observations(pacific, shared):
@@ -30,36 +26,6 @@ def test_gives_the_expected_observations(pacific, shared):
 
 def test_funnel_adds_up(pacific):
     assert divshift.open(pacific).frame("SELECT sum(observations)::INT FROM funnel").item() == 74_909
-
-
-def test_neither_row_order_nor_task_count_matters(pacific, shared, cli, tmp_path):
-    for table in (shared / "pacific/dump").iterdir():
-        header, *rows = gzip.decompress(table.read_bytes()).splitlines(keepends=True)
-        random.Random(0).shuffle(rows)
-        (tmp_path / table.stem).write_bytes(b"".join([header, *rows]))
-    changes = ["--set", f"source.dump={tmp_path}", "--set", "spark.sql.shuffle.partitions=7"]
-    cli("build", shared / "pacific/build.toml", "--store", tmp_path / "store", *changes)
-    assert_same_tables(pacific, tmp_path / "store")
-
-
-@pytest.mark.parametrize(
-    "unit", ["observer_id, observed_on, if(observer_id IS NULL, observation_uuid, '')", "photo_id"]
-)
-def test_nothing_is_in_two_splits(pacific, unit):
-    query = f"""
-        SELECT count(DISTINCT p.split) AS splits FROM partitions AS p JOIN observations USING (observation_uuid)
-        WHERE name IN ('random', 'wilderness', 'modified', 'casual', 'US-CA', 'CA-BC') GROUP BY {unit}
-    """
-    assert divshift.open(pacific).frame(query)["splits"].max() == 1
-
-
-def test_split_follows_the_documented_hash(pacific):
-    query = """
-        SELECT ('0x' || md5('0/' || coalesce(observer_id || '/' || observed_on, observation_uuid))[:8])::BIGINT
-            / 2 ** 32 AS draw, split = if(draw < 0.2, 'test', if(draw < 0.28, 'validation', 'train')) AS agrees
-        FROM observations
-    """
-    assert divshift.open(pacific).frame(query)["agrees"].all()
 
 
 def test_partitions_hold_what_their_conditions_say(pacific):

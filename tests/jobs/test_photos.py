@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 import divshift
-from divshift.photo_standing import Standing
+from divshift.upkeep.photo_counts import PhotoCounts
 from tests.servers import from_folder, serve
 
 
@@ -54,4 +54,4 @@ def test_nothing_waits_for_ever_for_one_photo(store, tmp_path):
     failure = rows.head(1).with_columns(status=pl.lit("unavailable"))
     for runs, fetchable in ((4, 1), (5, 0)):
         pl.concat([rows[1:], *[failure] * runs]).write_parquet(path)
-        assert Standing.of(divshift.open(copy).release, "small").fetchable == fetchable
+        assert PhotoCounts.of(divshift.open(copy).release, "small").fetchable == fetchable

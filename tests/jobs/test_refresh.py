@@ -10,7 +10,7 @@ import pytest
 
 import divshift
 from divshift.cli.main import main
-from divshift.definitions import for_spark
+from divshift.query.definitions import for_spark
 from tests.inputs import SMALL_RECIPE
 from tests.months import changed, month_one, month_two, publish
 from tests.servers import from_folder, serve
@@ -124,7 +124,7 @@ def test_it_never_goes_back_a_month(year, copy, cli, tmp_path):
 
 
 def test_a_dump_that_changes_while_it_is_read_is_refused(year, copy, cli, tmp_path, monkeypatch):
-    from divshift.jobs import scan
+    from divshift.jobs.steps import scan
 
     dumps, run_tasks = publish(year.folder / "two", tmp_path / "dumps", 20261227), scan.run_tasks
 

@@ -86,3 +86,21 @@ def test_a_shared_photo_is_kept_once_and_is_in_no_partition_if_its_species_diffe
 
 def test_nan_is_not_modified_land(built):
     assert built.frame("SELECT photo_id FROM partitions WHERE name = 'modified'").rows() == [(1,)]
+
+
+def test_rare_species_and_duplicates_that_disagree_are_dropped_and_counted(cli, spark, tmp_path):
+    def seen(taxon_id, *years, **changes):
+        return [
+            observation((taxon_id, n, *changes), taxon_id=taxon_id, observed_on=f"{year}-06-01", **changes)
+            for n, year in enumerate(years)
+        ]
+
+    common = seen(10, 2020, 2020) + seen(5, 2021)  # Its subspecies brings the third observation and the second year.
+    rare = seen(11, 2020, 2020, 2020) + seen(11, 2021, quality_grade="needs_id")
+    rows = [*common, *rare, *seen(20, 2020), observation("twice"), observation("twice", latitude=36.6)]
+    rules = ["--set=filters.min_observations=3", "--set=filters.min_years=2"]
+    cli("build", write_inputs(tmp_path, rows), "--store", tmp_path / "store", *rules)
+    benchmark = divshift.open(tmp_path / "store")
+    funnel = dict(benchmark.frame("SELECT reason, observations FROM funnel WHERE observations > 0").rows())
+    assert funnel == {"duplicate": 2, "rare_species": 4, "kept": 4}
+    assert benchmark.frame("SELECT species_id, labelled FROM species").rows() == [(10, 3)]

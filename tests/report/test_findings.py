@@ -108,7 +108,7 @@ def test_a_model_of_places_is_judged_as_it_was_chosen(copy, cli):
     store = copy.release.store.root
     printed = cli("study", "spatial", "--recipe=covariates", "--set=training.epochs=2", "--store", store).out
     assert "Matched top-30 accuracy" in printed
-    page = (copy.release.store.report(copy.release.name) / "report.html").read_text()
+    page = (copy.release.report / "report.html").read_text()
     assert "Top-30 accuracy on validation" in page
     assert "change in top-30 accuracy" in page
     assert "photos look" not in page

@@ -10,8 +10,8 @@ import divshift
 from divshift.config import Config
 from divshift.config_file import load_config
 from divshift.identity import Decides, settings
-from divshift.jobs.inputs import check_inputs
-from divshift.partitions import TEST, Partitions
+from divshift.jobs.steps.inputs import check_inputs
+from divshift.query.partitions import TEST, Partitions
 from divshift.stats.results import ResultsName
 from divshift.stats.task import Task
 from divshift.training.trainer import Trainer
@@ -47,6 +47,7 @@ CHANGES = {
     "layers.l2_ecoregion.band=2": OBSERVATIONS,
     "layers.l2_ecoregion.snap_m=10": OBSERVATIONS,
     "layers.hfi.crs=EPSG:3857": OBSERVATIONS,
+    "layers.hfi.kind=raster": OBSERVATIONS,
     "layers.hfi.nodata=[3]": OBSERVATIONS,
     "events.eclipse=[[2020-01-01, 2020-01-02]]": OBSERVATIONS,
     **dict.fromkeys(["split.seed=1", "split.test=0.3", "split.validation=0.3", "split.by=cell"], OBSERVATIONS),

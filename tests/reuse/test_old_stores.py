@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 import divshift
-from divshift.definitions import for_spark
+from divshift.query.definitions import for_spark
 from tests.inputs import SMALL_RECIPE
 
 FORMAT_1 = "ec63f20"
@@ -81,7 +81,7 @@ def test_its_report_concludes_nothing_until_the_study_is_run_again(old, cli, mon
     page = next(old.glob("reports/*/report.html"))
     assert "nothing is concluded from them" in page.read_text()
     before = divshift.open(old).frame("FROM results ORDER BY ALL")
-    monkeypatch.delattr("divshift.training.embeddings.Embeddings._embed")
+    monkeypatch.delattr("divshift.training.photos.embeddings.Embeddings._embed")
     cli("study", "spatial", "--frozen", "--store", old)
     cli("report", "--store", old)
     assert "spatial bias" in page.read_text()

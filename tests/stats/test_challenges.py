@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from divshift.stats.geolifeclef import accuracies
-from divshift.stats.plantclef import average_precisions, mean_average_precisions
-from divshift.stats.rejection import auroc
+from divshift.stats.challenges.geolifeclef import accuracies
+from divshift.stats.challenges.plantclef import average_precisions, mean_average_precisions
+from divshift.stats.challenges.rejection import auroc
 
 SEEDS = st.integers(0, 10_000)
 

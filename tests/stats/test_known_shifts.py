@@ -6,7 +6,7 @@ import pytest
 
 from divshift.stats.calibration import fit_temperature
 from divshift.stats.metrics import Scores, rank_of_truth
-from divshift.stats.mix_correction import MixCorrection
+from divshift.stats.remedies.mix_corrected import MixCorrection
 from tests.simulation import STUDY, classified, long_tail, training_labels
 
 TOP_1 = STUDY.model_copy(update={"top": [1]})
@@ -18,8 +18,8 @@ def top1(truth, predictions):
     return (rank_of_truth(truth, predictions)["rank"] == 1).mean()
 
 
-def split_of_diff(home, away):
-    rows = Scores(rank_of_truth(*home), rank_of_truth(*away), training_labels(MIX), TOP_1).rows()
+def split_of_diff(in_domain, shifted):
+    rows = Scores(rank_of_truth(*in_domain), rank_of_truth(*shifted), training_labels(MIX), TOP_1).rows()
     row = next(row for row in rows if "mix" in row)
     assert row["mix"] + row["appearance"] == pytest.approx(row["diff"])
     return row
@@ -27,14 +27,14 @@ def split_of_diff(home, away):
 
 def test_a_change_of_species_is_put_down_to_the_mix_and_corrected():
     random = np.random.default_rng(0)
-    home, (truth, predictions) = (classified(random, 20_000, mix, MIX, 1.5) for mix in (MIX, MIX[::-1]))
-    row = split_of_diff(home, (truth, predictions))
+    in_domain, (truth, predictions) = (classified(random, 20_000, mix, MIX, 1.5) for mix in (MIX, MIX[::-1]))
+    row = split_of_diff(in_domain, (truth, predictions))
     assert row["mix"] < -0.1
     assert abs(row["appearance"]) < 0.015
 
     assert row["cause"] == "mix"
 
-    corrected = MixCorrection(LABELS, *home).apply(predictions)
+    corrected = MixCorrection(LABELS, *in_domain).apply(predictions)
     knowing_the_mix = top1(*classified(random, 20_000, MIX[::-1], MIX[::-1], 1.5))
     assert top1(truth, predictions) + 0.1 < top1(truth, corrected) == pytest.approx(knowing_the_mix, abs=0.015)
 

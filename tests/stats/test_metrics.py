@@ -24,8 +24,8 @@ PAPER = [
 ]
 
 
-def figures(home, away, trained):
-    return {(row["metric"], row["comparison"]): row for row in Scores(home, away, trained, STUDY).rows()}
+def figures(in_domain, shifted, trained):
+    return {(row["metric"], row["comparison"]): row for row in Scores(in_domain, shifted, trained, STUDY).rows()}
 
 
 def by_brute_force(photos, other, trained, metric, k, matched):
@@ -49,14 +49,14 @@ def by_brute_force(photos, other, trained, metric, k, matched):
 @given(SEEDS)
 def test_every_metric_agrees_with_brute_force_in_any_row_order(seed):
     random, mix = np.random.default_rng(seed), long_tail(30)
-    home, away = (ranked_photos(random, random.integers(5, 40), mix, np.full(30, 0.2)) for _ in range(2))
-    away = away.with_columns(pl.col("land_use").replace("0", None))
+    in_domain, shifted = (ranked_photos(random, random.integers(5, 40), mix, np.full(30, 0.2)) for _ in range(2))
+    shifted = shifted.with_columns(pl.col("land_use").replace("0", None))
     trained = training_labels(mix, 3000)
-    found = figures(home, away.sample(fraction=1, shuffle=True, seed=seed), trained)
+    found = figures(in_domain, shifted.sample(fraction=1, shuffle=True, seed=seed), trained)
     assert len(found) == 8 * 3 * 2
     for (name, comparison), row in found.items():
         top, metric = name.split("_")
-        for side, photos, other in (("in_domain", home, away), ("shifted", away, home)):
+        for side, photos, other in (("in_domain", in_domain, shifted), ("shifted", shifted, in_domain)):
             rule = (Counter(trained["label"]), metric, int(top[3:]), comparison == "matched")
             assert row.get(side) == pytest.approx(by_brute_force(photos, other, *rule)), (name, comparison, side)
 

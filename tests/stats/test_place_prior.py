@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from divshift.stats.metrics import rank_of_truth
-from divshift.stats.place_prior import PlacePrior
+from divshift.stats.remedies.place_prior import PlacePrior
 from tests.simulation import classified, long_tail, training_labels
 
 MIX = long_tail(20)

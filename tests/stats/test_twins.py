@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pyproj import Geod
 
 import divshift
-from divshift.checksums import SCHEMA, find_copies
+from divshift.photos.checksums import SCHEMA, find_copies
 from divshift.stats.twins import unseen
 from tests.simulation import STUDY
 

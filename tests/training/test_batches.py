@@ -7,7 +7,7 @@ from PIL import Image
 from torchvision import transforms
 
 from divshift.synthetic.photos import draw_flower
-from divshift.training.batches import OnDevice, Preparation, batches
+from divshift.training.data.batches import OnDevice, Preparation, batches
 
 PREPARATION = Preparation(224, 0.875, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 PHOTOS = [(side, draw_flower(side, 0.1, side, np.random.default_rng(0))) for side in (100, 240, 500)]

@@ -9,9 +9,9 @@ from sklearn.ensemble import RandomForestClassifier
 
 import divshift
 from divshift.config import Split
-from divshift.jobs.splits import grid_cell
-from divshift.patch_format import decode_patch
-from divshift.stats.geolifeclef import accuracies
+from divshift.jobs.steps.splits import grid_cell
+from divshift.photos.patch_format import decode_patch
+from divshift.stats.challenges.geolifeclef import accuracies
 from tests.inputs import write_raster
 
 
@@ -45,7 +45,7 @@ def test_covariates_beat_frequency_and_match_a_random_forest(pacific, cli):
     for recipe in ("frequency", "covariates"):
         cli("train", "spatial_blocks", "--recipe", recipe, "--store", pacific)
     benchmark = divshift.open(pacific)
-    columns = ["longitude", "latitude", *benchmark.release.raster_columns]
+    columns = ["longitude", "latitude", *benchmark.release.covariates]
     rows = benchmark.frame(f"""
         SELECT p.split, p.species_id, {", ".join(columns)}
         FROM partitions AS p JOIN observations USING (observation_uuid)

@@ -2,7 +2,7 @@ import pytest
 from torch.utils.data import DataLoader
 
 import divshift
-from divshift.training.stream import PhotoStream
+from divshift.training.data.stream import PhotoStream
 
 
 def open_stream(store, reader="petastorm"):

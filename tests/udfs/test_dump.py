@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from upath import UPath
 
-from divshift.udfs import dump
+from divshift.udfs.sources.dump import pieces as dump
 from tests.inputs import observation, write_inputs
 
 

@@ -6,7 +6,7 @@ from PIL import Image
 
 from divshift.config import Photos
 from divshift.store import Store
-from divshift.udfs import fetch, pace
+from divshift.udfs.photos import fetch, pace
 from tests.servers import serve
 
 LIMITS = Photos(size="small", timeout_s=0.5, attempts=2, max_megabytes=0.1, max_megapixels=1, connections=16)

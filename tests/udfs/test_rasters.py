@@ -4,8 +4,8 @@ import rasterio
 from pyproj import Transformer
 from upath import UPath
 
-from divshift.config import Layer
-from divshift.udfs.rasters import describe_raster
+from divshift.config import LayerConfig
+from divshift.udfs.layers.rasters import describe_raster
 from tests.inputs import write_raster
 
 GRIDS = {
@@ -22,7 +22,7 @@ LAYOUTS = {
 
 
 def sample(path, longitudes, latitudes, **layer):
-    raster = describe_raster(UPath(path), Layer(path=str(path), **layer), "layers.test")
+    raster = describe_raster(UPath(path), LayerConfig(path=str(path), **layer), "layers.test")
     cells = raster.grid.cells(np.array(longitudes, float), np.array(latitudes, float))
     return raster.sample(len(longitudes), cells).to_pylist()
 

@@ -1,0 +1,56 @@
+"""The commands for a first run."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from divshift import progress
+from divshift.commands.studying import Measured, study, train
+from divshift.config import Training
+from divshift.config_file import read_preset
+from divshift.errors import InputError
+
+# The paper's thresholds and recipe, scaled to a few thousand small photos.
+DEMO_SETTINGS = [
+    "partitions.casual.where=observer_observations < 15",
+    "partitions.engaged.where=observer_observations > 35",
+    "study.frequent_over=200",
+    "study.rare_under=100",
+    "training.image_size=48",
+    "training.epochs=3",
+    "training.learning_rate=0.02",
+]
+
+
+def demo(folder: str | Path = "divshift-demo") -> tuple[Measured, Measured]:
+    """Run everything on synthetic data. Returns what `train` and `study` gave."""
+    from divshift.commands.building import build, photos
+    from divshift.report.card import write_credits
+    from divshift.synthetic import World, generate
+
+    home = Path(folder)
+    inputs, store = home / "synthetic", home / "store"
+    if home.exists() and not inputs.is_dir() and (home.is_file() or any(home.iterdir())):
+        raise InputError(f"{folder}: this is neither empty nor an earlier demo. Name another folder.")
+    if not (inputs / "build.toml").exists():
+        with progress.step("Making synthetic data"):
+            generate(World(), inputs)
+    write_credits(build(inputs / "build.toml", store, DEMO_SETTINGS))
+    photos(store)
+    return train("random", store), study(store, frozen=True)
+
+
+def setup() -> None:
+    """Fetch Sedona's jars and the default weights ahead of their first use, and make Spark start faster."""
+    if find_spec("rasterio"):  # Not pyspark, which Petastorm brings to the training side too.
+        from divshift.commands.warm_up import archive_classes
+        from divshift.jobs.spark.jvm import sedona_jars
+
+        sedona_jars()
+        with progress.step("Recording a small build, so that Spark starts faster"), progress.silenced():
+            archive_classes()
+    if find_spec("timm"):
+        from divshift.training.models import create_model
+
+        training = Training(**read_preset("nawc")["training"])
+        with progress.step(f"Fetching {training.model}"):
+            create_model(training, 0, pretrained=True)

@@ -1,0 +1,1 @@
+"""Files, S3, streams, downloads and threads."""

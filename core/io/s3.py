@@ -1,0 +1,46 @@
+"""What S3 asks of each library. Credentials come from the environment, and are never seen here."""
+
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+OPEN_DATA_BUCKET = "inaturalist-open-data"
+
+
+def endpoint() -> str | None:
+    """The server, if it is not Amazon's."""
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+
+
+def region() -> str:
+    return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+
+
+def s3fs_options(url: str) -> dict[str, Any]:
+    # Other processes write to a store, so a remembered listing would be wrong.
+    options: dict[str, Any] = {"use_listings_cache": False, "default_block_size": 32 << 20}
+    if urlsplit(url).netloc == OPEN_DATA_BUCKET:
+        return options | {"anon": True, "endpoint_url": "https://s3.us-east-1.amazonaws.com"}
+    return options | {"endpoint_url": endpoint()}
+
+
+def gdal_options() -> dict[str, str]:
+    """Those that the user has not set in the environment."""
+    settings = {"GDAL_HTTP_MAX_RETRY": "5", "GDAL_HTTP_RETRY_DELAY": "1", "GDAL_HTTP_RETRY_CODES": "ALL"}
+    if server := endpoint():
+        url = urlsplit(server)
+        settings |= {
+            "AWS_S3_ENDPOINT": url.netloc,
+            "AWS_HTTPS": str(url.scheme == "https"),
+            "AWS_VIRTUAL_HOSTING": "NO",
+        }
+    return {key: value for key, value in settings.items() if key not in os.environ}
+
+
+def spark_settings() -> dict[str, str]:
+    if not (server := endpoint()):
+        return {}
+    hadoop = {"endpoint": server, "endpoint.region": region(), "path.style.access": "true"}
+    return {f"spark.hadoop.fs.s3a.{key}": value for key, value in hadoop.items()} | {
+        "spark.executorEnv.AWS_ENDPOINT_URL": server
+    }

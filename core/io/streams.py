@@ -1,0 +1,58 @@
+"""A user's file as chunks of bytes, whether it is plain, gzip or inside a zip."""
+
+import errno
+import gzip
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
+from tarfile import TarError
+from typing import IO, Any
+
+from isal import igzip, isal_zlib
+from upath import UPath
+
+from divshift.errors import InputError, first_line
+from divshift.io.read_ahead import ReadAhead
+
+# Small enough to stay in the processor's cache between the passes over it.
+CHUNK_BYTES = 8 << 20
+DAMAGE: Any = (EOFError, gzip.BadGzipFile, isal_zlib.error, zlib.error, TarError, zipfile.BadZipFile)
+
+
+@contextmanager
+def open_stream(path: UPath) -> Iterator[IO[bytes] | BufferedIOBase]:
+    """A file's bytes, inflated if its name says that it is gzip. A path may lead into a zip file."""
+    archive = next((parent for parent in path.parents if parent.suffix.lower() == ".zip" and parent.is_file()), None)
+    try:
+        with (archive or path).open("rb") as file:
+            if archive:
+                with zipfile.ZipFile(file) as packed, packed.open(path.path.removeprefix(f"{archive.path}/")) as member:
+                    yield member
+            elif path.name.lower().endswith((".gz", ".tgz")):
+                with ReadAhead(file) as ahead:
+                    yield igzip.IGzipFile(fileobj=ahead)
+            else:
+                yield file
+    except DAMAGE as error:
+        raise InputError(
+            f"{path}: the file is cut short or damaged ({first_line(error)}). Download it again."
+        ) from None
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        if error.filename not in (None, path.path):
+            raise
+        raise InputError(f"{path}: cannot be read ({first_line(error)}). Check the path.") from None
+    except OSError as error:
+        if error.errno != errno.EBUSY:  # Which is what s3fs says of an object that was replaced.
+            raise
+        raise InputError(f"{path}: the file changed while it was being read. Run this again.") from None
+
+
+def read_chunks(stream: IO[bytes] | BufferedIOBase, length: int | None = None) -> Iterator[bytes]:
+    """The next `length` bytes of a stream, or all the rest."""
+    while chunk := stream.read(CHUNK_BYTES if length is None else min(CHUNK_BYTES, length)):
+        length = length and length - len(chunk)
+        yield chunk
+    if length:
+        raise EOFError(f"{length} bytes are missing")

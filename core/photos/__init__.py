@@ -1,0 +1,1 @@
+"""Photos: their statuses, decoding and checksums, and a user's folder of them."""

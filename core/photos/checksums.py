@@ -1,0 +1,29 @@
+"""A checksum of each fetched photo, by which the same bytes are found under two ids."""
+
+import polars as pl
+import xxhash
+
+from divshift.io import files
+from divshift.store import Store
+
+SCHEMA = {"photo_id": pl.Int64, "checksum": pl.UInt64}
+
+
+def write_checksums(store: Store, size: str, file: str, fetched: pl.DataFrame) -> pl.DataFrame:
+    """For the rows of one file of photos."""
+    photos = fetched.select("photo_id", "image").drop_nulls()
+    checksums = [xxhash.xxh3_64_intdigest(image) for image in photos["image"]]
+    rows = pl.DataFrame({"photo_id": photos["photo_id"], "checksum": checksums}, SCHEMA)
+    files.write_parquet(store.checksums(size) / file, rows)
+    return rows
+
+
+def find_copies(store: Store, size: str) -> pl.DataFrame:
+    """The photos that share their checksum with another. A file of photos that has no checksums gets them."""
+    known, frames = {path.name for path in files.parquet_files(store.checksums(size))}, [pl.DataFrame(schema=SCHEMA)]
+    for path in files.parquet_files(store.photos(size)):
+        if path.name in known:
+            frames.append(files.read_parquet(store.checksums(size) / path.name))
+        else:
+            frames.append(write_checksums(store, size, path.name, files.read_parquet(path, ["photo_id", "image"])))
+    return pl.concat(frames).unique().filter(pl.col("checksum").is_duplicated())

@@ -1,0 +1,29 @@
+"""A patch as a shard holds it: a compressed .npz with an array of bands for each raster. No bytes mean no patch."""
+
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from divshift.config import Patches
+
+
+def encode_patch(arrays: dict[str, NDArray[Any]]) -> bytes:
+    buffer = BytesIO()
+    np.savez_compressed(buffer, *(arrays[name] for name in sorted(arrays)))
+    return buffer.getvalue()
+
+
+def decode_patch(data: bytes, patches: Patches) -> NDArray[np.float32]:
+    """Bands x height x width. Gaps take the band's mean, or class 0."""
+    contents, bands = patches.contents, []
+    if not data:
+        return np.zeros((patches.bands, patches.size, patches.size), np.float32)
+    stored = dict(zip(sorted(contents), np.load(BytesIO(data), allow_pickle=False).values(), strict=True))
+    for name, raster in contents.items():
+        for band in stored[name].astype(np.float32):
+            gaps = np.isnan(band)
+            mean = 0 if raster.classes or gaps.all() else band[~gaps].mean()
+            bands.append(np.where(gaps, mean, band) - (mean if raster.relative else 0))
+    return np.stack(bands, dtype=np.float32)

@@ -1,0 +1,1 @@
+"""A release's tables in SQL."""

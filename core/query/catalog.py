@@ -1,0 +1,50 @@
+"""The views that follow from a release's stored tables. Every SQL engine is set up from this."""
+
+from divshift.photos.statuses import RUNS_BEFORE_GIVING_UP
+from divshift.store import Release
+
+# A photo can be tried many times. It stands as fetched if it ever was, and a final failure outranks a passing one.
+DOWNLOADS = f"""
+    SELECT photo_id, size,
+        CASE WHEN status = 'unavailable' AND runs >= {RUNS_BEFORE_GIVING_UP} THEN 'given_up' ELSE status END AS status,
+        detail, bytes, source, tried_at, file
+    FROM (
+        SELECT photo_id, size, status, detail, bytes, source, tried_at, file,
+            count(*) OVER (PARTITION BY photo_id, size) AS runs,
+            row_number() OVER (
+                PARTITION BY photo_id, size ORDER BY status = 'ok' DESC, status = 'unavailable', tried_at DESC, file
+            ) AS standing
+        FROM {{fetched}}
+    ) AS attempts
+    WHERE standing = 1
+"""
+# Stands in for `photo_id` where a model sees places: the first 15 hex digits of an MD5, in each engine's words.
+OBSERVATION_NUMBER = {
+    "duckdb": "('0x' || md5(observation_uuid)[:15])::BIGINT",
+    "spark": "CAST(conv(substring(md5(observation_uuid), 1, 15), 16, 10) AS BIGINT)",
+    "trino": "from_base(substr(to_hex(md5(to_utf8(observation_uuid))), 1, 15), 16)",
+}
+# A run outlives its release, and a label may change, so the truth is looked up rather than stored.
+PREDICTIONS = """
+    SELECT p.run, p.photo_id, truth.species_id, p.classes, p.scores
+    FROM {{predicted}} AS p LEFT JOIN (
+        SELECT photo_id, species_id FROM {{photos}}
+        UNION ALL SELECT {number} AS photo_id, species_id FROM {{observations}}
+    ) AS truth ON truth.photo_id = p.photo_id
+"""
+
+
+def views(release: Release, engine: str = "duckdb") -> dict[str, str]:
+    """Tables that follow from the stored ones, which stand in braces."""
+    quote = "`" if engine == "spark" else '"'
+    layers = (f"{quote}{layer}{quote}" for layer in release.manifest["layers"])
+    shares = "".join(f", avg(CASE WHEN o.{layer} IS NULL THEN 1e0 ELSE 0e0 END) AS {layer}" for layer in layers)
+    return {
+        "downloads": DOWNLOADS,
+        "predictions": PREDICTIONS.format(number=OBSERVATION_NUMBER[engine]),
+        "layer_nulls": f"""
+            SELECT p.name, count(*) AS photos{shares}
+            FROM {{partitions}} AS p JOIN {{observations}} AS o ON p.observation_uuid = o.observation_uuid
+            GROUP BY p.name
+        """,
+    }

@@ -1,0 +1,81 @@
+"""Table definitions for other SQL engines. They name no release, so they stay right when a new one is published."""
+
+from collections.abc import Iterator
+
+from upath import UPath
+
+from divshift.io import files
+from divshift.query import catalog, sql
+from divshift.store import Release
+
+HIVE_TYPES = {"VARCHAR": "string", "INTEGER": "int", "BLOB": "binary", "GEOMETRY": "binary"}
+HIVE_TYPES |= {"TIMESTAMP WITH TIME ZONE": "timestamp"}
+
+
+def for_spark(release: Release) -> Iterator[str]:
+    """Views over the files of every release, of which each query keeps those that `current.json` names."""
+    for name, table in release.tables.items():
+        held = _columns(release, name, f"FROM {sql.read_parquet(table)}")
+        # Spark refuses a column that none of the files has yet.
+        columns = [
+            f"`{column}`" if column in held else f"CAST(NULL AS {kind}) AS `{column}`"
+            for column, kind in _columns(release, name).items()
+            if column != table.partitioned_by
+        ]
+        if table.shared:
+            options = f"'recursiveFileLookup' = 'true', 'mergeSchema' = '{str(table.evolved).lower()}'"
+            source = f"parquet.`{_url(table.folder)}` WITH ({options})"
+        else:
+            if key := table.partitioned_by:
+                columns.append(f"url_decode(url_decode(replace({_path_part(key + '=', 0)}, '+', '%252B'))) AS {key}")
+            pattern, current = "*/*.parquet" if key else "*.parquet", _url(release.store.pointer().path)
+            source = (
+                f"parquet.`{_url(release.store.releases_folder)}/*/{name}/{pattern}` "
+                "WITH ('mergeSchema' = 'true', 'recursiveFileLookup' = 'true', 'ignoreMissingFiles' = 'true')\n"
+                f"WHERE {_path_part('', 2 if key else 1)} = (SELECT max(release) FROM json.`{current}`)"
+            )
+        yield f"CREATE OR REPLACE VIEW {name} AS\nSELECT {', '.join(columns)}\nFROM {source}"
+    yield from _views(release, "spark")
+
+
+def for_hive(release: Release) -> Iterator[str]:
+    """Tables for Athena, and for the metastore that Trino reads. A release's tables follow its lists of files."""
+    for name, table in release.tables.items():
+        key, columns = table.partitioned_by, _columns(release, name)
+        typed = ", ".join(f"`{column}` {kind}" for column, kind in columns.items() if column != key)
+        stored, place = "STORED AS PARQUET", table.folder
+        if not table.shared:
+            place = release.store.file_list(name)
+            stored = (
+                "ROW FORMAT SERDE 'org.apache.hadoop.hive.ql.io.parquet.serde.ParquetHiveSerDe'\n"
+                "STORED AS INPUTFORMAT 'org.apache.hadoop.hive.ql.io.SymlinkTextInputFormat'\n"
+                "OUTPUTFORMAT 'org.apache.hadoop.hive.ql.io.HiveIgnoreKeyTextOutputFormat'"
+            )
+        location, stored_name = sql.literal(f"{place}/"), f"{name}_files" if key else name
+        yield f"CREATE EXTERNAL TABLE IF NOT EXISTS {stored_name} ({typed})\n{stored}\nLOCATION {location}"
+        if key:
+            value = f"""url_decode(replace(regexp_extract("$path", '/{key}=([^/]*)/[^/]*$', 1), '+', '%2B'))"""
+            yield f"CREATE OR REPLACE VIEW {name} AS SELECT *, {value} AS {key} FROM {name}_files"
+    yield from _views(release, "trino")
+
+
+def _url(path: UPath) -> str:
+    return files.spark_url(path).replace("`", "``")
+
+
+def _views(release: Release, engine: str) -> Iterator[str]:
+    names = {name: name for name in release.tables}
+    for name, query in catalog.views(release, engine).items():
+        yield f"CREATE OR REPLACE VIEW {name} AS {' '.join(query.format_map(names).split())}"
+
+
+def _path_part(prefix: str, folders_below: int) -> str:
+    return f"regexp_extract(_metadata.file_path, '/{prefix}([^/]*){'/[^/]*' * (folders_below + 1)}$', 1)"
+
+
+def _columns(release: Release, table: str, query: str | None = None) -> dict[str, str]:
+    def hive(kind: str) -> str:
+        return f"array<{hive(kind[:-2])}>" if kind.endswith("[]") else HIVE_TYPES.get(kind.split("(")[0], kind.lower())
+
+    with sql.connect(release, table) as connection:
+        return {name: hive(kind) for name, kind, *_ in connection.sql(f"DESCRIBE {query or table}").fetchall()}

@@ -1,0 +1,96 @@
+"""A release, the draft that it is built in, and where the things that belong to it are."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any
+
+from upath import UPath
+
+if TYPE_CHECKING:
+    from divshift.config import Config
+    from divshift.store.store import Store
+
+PARTITIONED_BY = {"observations": "region", "partitions": "name"}
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    folder: UPath
+    partitioned_by: str | None = None
+    shared: bool = False  # By all the releases of a store.
+    # Its files may be of several formats. It then has today's columns, which are null where a file lacks them.
+    evolved: bool = False
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The folder of a release, before it has a manifest."""
+
+    store: Store
+    name: str
+
+    @property
+    def folder(self) -> UPath:
+        return self.store.releases_folder / self.name
+
+    @property
+    def work(self) -> UPath:
+        """For what one stage of the build hands to the next."""
+        return self.folder / "work"
+
+    def table(self, name: str) -> UPath:
+        return self.folder / name
+
+
+@dataclass(frozen=True)
+class Release(Draft):
+    """The tables built from one dump and one config. They never change."""
+
+    manifest: dict[str, Any]
+
+    @property
+    def tables(self) -> dict[str, StoredTable]:
+        own = ("observations", "partitions", "photos", "species", "funnel", "malformed")
+        return {name: StoredTable(self.table(name), PARTITIONED_BY.get(name)) for name in own} | self.store.tables
+
+    def rows_in(self, table: str) -> UPath:
+        """This release's folder in `results`, `group_results` or `ranges`."""
+        return self.store.tables[table].folder / self.name
+
+    def document(self, kind: str) -> UPath:
+        return self.folder / {"card": "README.md", "croissant": "croissant.json", "credits": "credits.csv"}[kind]
+
+    @property
+    def report(self) -> UPath:
+        return self.store.reports / self.name
+
+    @property
+    def shards(self) -> UPath:
+        """Releases with the same tables share the shards of the first."""
+        return self.store.shards / self.manifest.get("tables_of", self.name)
+
+    @property
+    def dump(self) -> str:
+        return self.manifest["config"]["source"]["dump"]
+
+    @property
+    def layer_kinds(self) -> dict[str, str]:
+        """By column. A manifest of format 1 has only its config to tell by."""
+        polygons = [name for name, layer in self.manifest["config"]["layers"].items() if layer["field"]]
+        return self.manifest.get("layer_kinds") or {
+            name: "polygons" if any(fnmatchcase(name, each) for each in polygons) else "raster"
+            for name in self.manifest["layers"]
+        }
+
+    @property
+    def covariates(self) -> list[str]:
+        """The layers that a model of places reads: those that give a number anywhere, without Spark."""
+        return [name for name, kind in self.layer_kinds.items() if kind != "polygons"]
+
+    def config(self, overrides: Sequence[str] = (), recipe: str | None = None) -> Config:
+        from divshift.config_file import adjust_config
+
+        return adjust_config(self.manifest["config"], overrides, recipe)

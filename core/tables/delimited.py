@@ -1,0 +1,223 @@
+"""The one reader of users' tables. Every row comes out as a value or as a reason why it is malformed."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import polars as pl
+from upath import UPath
+
+from divshift.config import DateOrder
+from divshift.errors import InputError, first_line
+from divshift.io.streams import open_stream, read_chunks
+from divshift.tables.lines import Block, Header, Offsets, Rows, assume_header, at, find_header, whole_rows
+from divshift.tables.values import BLANKS, TEXT, AmbiguousValue, Kind
+
+MAX_QUOTED_BYTES = 500
+MALFORMED = {"file": pl.String, "line": pl.Int64, "reason": pl.String, "text": pl.String}
+NONE_MALFORMED = pl.DataFrame(schema=MALFORMED)
+
+
+@dataclass(frozen=True)
+class Column:
+    kind: Kind
+    may_be_blank: bool = True
+    may_be_absent: bool = False
+
+
+@dataclass(frozen=True)
+class Parsed:
+    rows: pl.DataFrame
+    malformed: pl.DataFrame
+    passed_over: int
+    lines: Callable[[], Sequence[int | None]]  # Of each of `rows`.
+
+
+class TableReader:
+    """Parses the blocks of one file. Threads may share it."""
+
+    def __init__(
+        self,
+        where: str,
+        columns: Mapping[str, Column],
+        head: bytes,
+        date_order: DateOrder | None = None,
+        by_position: bool = False,
+    ) -> None:
+        self.where, self.date_order = where, date_order
+        # Spreadsheets on old Macs end their lines with a carriage return alone.
+        self.bare_returns = b"\n" not in head
+        required = [name for name, column in columns.items() if not column.may_be_absent]
+        self.header: Header = (assume_header if by_position else find_header)(
+            self._with_newlines(head), required, where
+        )
+        self.columns = {name: column for name, column in columns.items() if name in self.header.columns}
+        if twice := [name for name in self.columns if self.header.columns.count(name) > 1]:
+            raise InputError(f"{where}: the header names {twice[0]} twice. Remove or rename one of them.")
+
+    def blocks(self, chunks: Iterable[bytes], from_start: bool = True) -> Iterator[Block]:
+        """Blocks of rows from chunks that begin at the start of the file, or else at the start of a row."""
+        chunks = map(self._with_newlines, chunks)
+        if from_start:
+            chunks = chain([next(chunks)[self.header.end :]], chunks)
+        return whole_rows(chunks, self.header, self.header.line + 1 if from_start else None, self.where)
+
+    def parse(self, block: Block, select: Callable[[Rows, Offsets], Offsets] | None = None) -> Parsed:
+        """Parse a block, or only the rows that `select` picks from the well-formed ones."""
+        if not select and (clean := self._parse_if_clean(block)) is not None:
+            return Parsed(clean, NONE_MALFORMED, 0, lambda: range(block.line or 0, (block.line or 0) + len(clean)))
+        rows, width = Rows(block, self.header, self.where), len(self.header.columns)
+        whole, ragged = np.flatnonzero(rows.fields == width), np.flatnonzero(rows.fields != width)
+        chosen = select(rows, whole) if select else whole
+        text = self._split(block.data if len(chosen) == len(rows) else b"".join(rows.text(chosen)), block)
+        try:
+            values, faults = self._convert(text)
+        except AmbiguousValue as doubt:
+            row = chosen[doubt.row : doubt.row + 1]
+            raise InputError(
+                f"{at(self.where, rows.lines(rows.starts[row])[0])}: {doubt.args[-1]} "
+                f"can be read in two ways. {doubt.fix}"
+            ) from None
+        reasons = {row: f"has {rows.fields[row]} fields, not {width}" for row in ragged.tolist()}
+        reasons |= {int(chosen[row]): reason for row, reason in faults.items()}
+        if faults:
+            values = values.filter(~pl.int_range(pl.len()).is_in(list(faults)))
+        malformed = self._malformed(rows, reasons) if reasons else NONE_MALFORMED
+        starts = np.delete(rows.starts[chosen], list(faults))
+        return Parsed(values, malformed, len(whole) - len(chosen), lambda: rows.lines(starts))
+
+    def _with_newlines(self, chunk: bytes) -> bytes:
+        return chunk.replace(b"\r", b"\n") if self.bare_returns else chunk
+
+    def _parse_if_clean(self, block: Block) -> pl.DataFrame | None:
+        """Most blocks have no flaw at all, and are read in less than half the time by not looking for where one is."""
+        if self.header.quoted and b'"' in block.data:
+            return None
+        try:
+            # Unused columns are read too, since only then is a row with too many fields an error.
+            parsed = self._read_csv(block.data, typed=True)
+        except pl.exceptions.PolarsError:
+            return None
+        values = self._usual_values(parsed)
+        separators = np.count_nonzero(np.frombuffer(block.data, np.uint8) == ord(self.header.separator))
+        blanks = tuple(parsed[name].null_count() if column.may_be_blank else 0 for name, column in self.columns.items())
+        is_clean = separators == len(parsed) * (parsed.width - 1) and values.null_count().row(0) == blanks
+        return values if is_clean else None
+
+    def _read_csv(self, data: bytes, typed: bool) -> pl.DataFrame:
+        schema = {
+            name if name in self.columns else f"_{n}": (
+                self.columns[name].kind.parsed_as if typed and name in self.columns else pl.String
+            )
+            for n, name in enumerate(self.header.columns)
+        }
+        quote = '"' if self.header.quoted else None
+        rows = pl.scan_csv(
+            data,
+            has_header=False,
+            separator=self.header.separator,
+            quote_char=quote,
+            schema=schema,
+            raise_if_empty=False,
+        )
+        return (rows if typed else rows.select(list(self.columns))).collect()
+
+    def _split(self, data: bytes, block: Block) -> pl.DataFrame:
+        try:
+            return self._read_csv(data, typed=False)
+        except pl.exceptions.ComputeError as error:
+            raise InputError(
+                f"{at(self.where, block.line)} or later: {first_line(error)}. Save the table as UTF-8 text."
+            ) from None
+
+    def _usual_values(self, text: pl.DataFrame) -> pl.DataFrame:
+        return text.select(column.kind.usual(pl.col(name)).alias(name) for name, column in self.columns.items())
+
+    def _convert(self, text: pl.DataFrame) -> tuple[pl.DataFrame, dict[int, str]]:
+        """The values of every row, and for each row that has a bad one, the first."""
+        values = self._usual_values(text)
+        faults: dict[int, str] = {}
+        _check_decimal_mark(text, values)
+        for name, column in reversed(self.columns.items()):
+            if values[name].null_count() > text[name].null_count():
+                stripped = text[name].str.strip_chars()
+                odd = values[name].is_null() & ~stripped.str.to_lowercase().is_in(BLANKS).fill_null(True)
+                if column.kind.no_value:
+                    odd &= ~stripped.str.contains(column.kind.no_value).fill_null(False)
+                try:
+                    retried = column.kind.unusual(stripped.set(~odd, None), self.date_order)
+                except AmbiguousValue as doubt:
+                    doubt.args = (f"{name} {stripped[doubt.row]}",)
+                    raise
+                values = values.with_columns(pl.col(name).fill_null(retried))
+                bad = (odd & retried.is_null()).arg_true()
+                faults |= dict.fromkeys(bad.to_list(), f"{name} is not {column.kind.description}")
+            if not column.may_be_blank and values[name].has_nulls():
+                faults = dict.fromkeys(values[name].is_null().arg_true().to_list(), f"{name} is blank") | faults
+        return values, faults
+
+    def _malformed(self, rows: Rows, reasons: dict[int, str]) -> pl.DataFrame:
+        numbers = np.array(sorted(reasons), dtype=np.intp)
+        found: list[Any] = [
+            (self.where, line, reasons[row], text[:MAX_QUOTED_BYTES].decode(errors="replace").rstrip("\r\n"))
+            for row, line, text in zip(numbers, rows.lines(rows.starts[numbers]), rows.text(numbers), strict=True)
+            if text.strip(b' \t\r\n,;|"')  # An empty row is no row.
+        ]
+        return pl.DataFrame(found, schema=MALFORMED, orient="row")
+
+
+def _check_decimal_mark(text: pl.DataFrame, values: pl.DataFrame) -> None:
+    """Where commas mark decimals, 28.359 is more likely to be a whole number."""
+    numbers = [name for name, kind in values.schema.items() if kind.is_float()]
+    unread = [name for name in numbers if values[name].null_count() > text[name].null_count()]
+    if any(text[name].str.contains(r"\d,(\d\d?|\d{4,})$").any() for name in unread):
+        for name in numbers:
+            if len(rows := text[name].str.contains(r"^-?[1-9]\d{0,2}\.\d{3}$").arg_true()):
+                doubt = AmbiguousValue(rows[0], "Save numbers without thousands separators.")
+                doubt.args = (f"{name} {text[name][rows[0]]}",)
+                raise doubt
+
+
+def read_table(
+    path: UPath, columns: Mapping[str, Column], date_order: DateOrder | None = None, by_position: bool = False
+) -> Iterator[Parsed]:
+    """A whole file, a block at a time."""
+    with open_stream(path) as stream:
+        chunks = read_chunks(stream)
+        head = next(chunks, b"")
+        reader = TableReader(str(path), columns, head, date_order, by_position)
+        yield from map(reader.parse, reader.blocks(chain([head], chunks)))
+
+
+def describe_malformed(malformed: pl.DataFrame) -> str:
+    """The first few malformed rows, one a line."""
+    examples = malformed.head(3).iter_rows()
+    return "".join(f"\n  {at(file, line)}: {reason}: {text[:120]!r}" for file, line, reason, text in examples)
+
+
+def read_whole(path: UPath, columns: Mapping[str, Column], by_position: bool = False) -> pl.DataFrame:
+    """A table of which no row may be left out, with each row's `line`."""
+    blocks = []
+    for parsed in read_table(path, columns, by_position=by_position):
+        if len(parsed.malformed):
+            raise InputError(f"{path}: some rows cannot be read. Mend them.{describe_malformed(parsed.malformed)}")
+        blocks.append(parsed.rows.with_columns(line=pl.Series(parsed.lines(), dtype=pl.Int64)))
+    if not sum(map(len, blocks)):
+        raise InputError(f"{path}: there is a header but no rows. Check that the file was written in full.")
+    return pl.concat(blocks)
+
+
+def refuse_rows(bad: pl.DataFrame, path: UPath, fault: str) -> None:
+    """`fault` may name the columns of the first bad row in braces."""
+    if len(bad):
+        first = bad.sort("line").row(0, named=True)
+        more = f" ({len(bad):,} lines are like this)" if len(bad) > 1 else ""
+        raise InputError(f"{at(str(path), first['line'])}{more}: {fault.format_map(first)}")
+
+
+def column_names(path: UPath, required: Collection[str] = ()) -> tuple[str, ...]:
+    with open_stream(path) as stream:
+        head = next(read_chunks(stream), b"")
+    return TableReader(str(path), dict.fromkeys(required, Column(TEXT)), head).header.columns

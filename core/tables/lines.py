@@ -1,0 +1,159 @@
+"""Finds the header of a delimited file, and cuts the rest into blocks of whole rows."""
+
+import csv
+import re
+from codecs import BOM_UTF8
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from divshift.errors import InputError
+
+SEPARATORS = "\t,;|"
+MAX_LINES_ABOVE_HEADER = 100
+MAX_ROW_BYTES = 16 << 20
+NEWLINE, QUOTE = ord("\n"), ord('"')
+
+Offsets = NDArray[np.intp]
+
+
+class MissingColumns(InputError):
+    """A table lacks columns that are needed, and so may be of another layout."""
+
+
+@dataclass(frozen=True)
+class Header:
+    columns: tuple[str, ...]
+    separator: str
+    quoted: bool
+    line: int
+    end: int  # The offset of the first row.
+
+
+@dataclass(frozen=True)
+class Block:
+    data: bytes
+    line: int | None  # The number of its first line, unless reading began in the middle of the file.
+
+
+def find_header(head: bytes, required: Collection[str], where: str) -> Header:
+    """The first line that names every required column, whatever its separator and letter case."""
+    end, nearest = 0, list[str]()
+    lines = head.split(b"\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]
+    for number, raw in enumerate(lines, start=1):
+        end += len(raw) + 1
+        line = raw[: csv.field_size_limit()].decode("utf-8-sig", "replace").rstrip("\r").replace("\r", " ")
+        for separator in SEPARATORS:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            columns = [re.sub(r"[\s_-]+", "_", cell.strip().lower()) for cell in cells]
+            if all(name in columns for name in required):
+                # The dump's own tab-separated files hold quote marks as plain text.
+                return Header(tuple(columns), separator, separator != "\t" or '"' in line, number, end)
+            nearest = max(nearest, columns, key=lambda found: sum(name in found for name in required))
+    missing = [name for name in required if name not in nearest]
+    if len(missing) < len(required):
+        raise MissingColumns(f"{where}: the header has no column {', '.join(missing)}. Add or rename it.")
+    raise MissingColumns(
+        f"{where}: no header names the columns {', '.join(required)}. "
+        "Give a UTF-8 table that has one, separated by tabs, commas or semicolons."
+    )
+
+
+def assume_header(head: bytes, columns: Collection[str], where: str) -> Header:
+    """For columns that are known by their place. The rows begin at the first line that looks like one."""
+    end = len(BOM_UTF8) if head.startswith(BOM_UTF8) else 0
+    for number, raw in enumerate(head[end:].split(b"\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]):
+        for separator in ";\t|,":
+            cells = raw.split(separator.encode())
+            # A header's names may be numbers too, but its first is not.
+            has_id = len(cells) > 1 and re.fullmatch(rb'[" ]*\d[\d.,\s]*(\.\w+)?[" ]*', cells[0])
+            fits = len(cells) == len(columns) and re.search(rb"\d", cells[0])
+            if has_id or (fits and re.fullmatch(rb'[-+\d.,eE" \r]*\d[" \r]*', cells[-1])):
+                return Header(tuple(columns), separator, True, number, end)
+        end += len(raw) + 1
+    raise InputError(f"{where}: no line begins with an id and has {len(columns)} fields. Check the file's format.")
+
+
+def whole_rows(chunks: Iterable[bytes], header: Header, line: int | None, where: str) -> Iterator[Block]:
+    """Recut chunks of any length so that each ends where a row does."""
+    rest = b""
+    for chunk in chunks:
+        cut = chunk.rfind(b"\n") + 1
+        if header.quoted:
+            quotes = rest.count(b'"') + chunk.count(b'"', 0, cut)
+            while cut and quotes % 2:
+                earlier = chunk.rfind(b"\n", 0, cut - 1) + 1
+                quotes, cut = quotes - chunk.count(b'"', earlier, cut), earlier
+        if cut:
+            data, rest = b"".join((rest, memoryview(chunk)[:cut])), b""
+            yield Block(data, line)
+            if line is not None:
+                line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == NEWLINE))
+        rest += chunk[cut:]
+        if len(rest) > MAX_ROW_BYTES:
+            raise InputError(f"{at(where, line)}: a row is over 16 MB. Look for a quote that is never closed.")
+    if rest:
+        yield Block(rest + b"\n", line)
+
+
+def at(where: str, line: int | None) -> str:
+    return where if line is None else f"{where}, line {line}"
+
+
+class Rows:
+    """Where a block's rows and fields lie, found without parsing any of them."""
+
+    def __init__(self, block: Block, header: Header, where: str) -> None:
+        self.block, self.bytes = block, np.frombuffer(block.data, np.uint8)
+        self.marks, last_marks = self._find_marks(header, where)
+        self.fields = np.diff(last_marks, prepend=-1)
+        self.first_marks = last_marks - self.fields + 1
+        self.ends = self.marks[last_marks] + 1
+        self.starts = np.concatenate(([0], self.ends[:-1]))
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    def field(self, rows: Offsets, column: int) -> tuple[Offsets, Offsets]:
+        """The offsets at which one field of these rows starts and ends."""
+        marks = self.first_marks[rows] + column
+        return (self.marks[marks - 1] + 1 if column else self.starts[rows]), self.marks[marks]
+
+    def text(self, rows: Offsets) -> list[bytes]:
+        spans = zip(self.starts[rows].tolist(), self.ends[rows].tolist(), strict=True)
+        return [self.block.data[start:end] for start, end in spans]
+
+    def lines(self, offsets: Offsets) -> list[int | None]:
+        """The line of the file at each of these offsets."""
+        if self.block.line is None or not len(offsets):
+            return [None] * len(offsets)
+        return (self.block.line + np.searchsorted(np.flatnonzero(self.bytes == NEWLINE), offsets)).tolist()
+
+    def _find_marks(self, header: Header, where: str) -> tuple[Offsets, Offsets]:
+        """The offset of every separator and row end, and which of them are row ends."""
+        separator = ord(header.separator)
+        if header.quoted:
+            marks = np.flatnonzero((self.bytes == separator) | (self.bytes == NEWLINE) | (self.bytes == QUOTE))
+        else:
+            marks = np.flatnonzero(self.bytes <= NEWLINE)  # One comparison finds tabs and line ends.
+        found = self.bytes.take(marks)
+        counts = (found == separator) | (found == NEWLINE)
+        if header.quoted:
+            self._check_quotes(marks[found == QUOTE], separator, where)
+            counts &= ~np.logical_xor.accumulate(found == QUOTE)
+        if not counts.all():
+            marks, found = marks[counts], found[counts]
+        return marks, np.flatnonzero(found == NEWLINE)
+
+    def _check_quotes(self, quotes: Offsets, separator: int, where: str) -> None:
+        """A stray quote would swallow the rows after it, and they would go uncounted."""
+        opening = quotes[::2]
+        stray = opening[~np.isin(self.bytes[opening - 1], (separator, NEWLINE, QUOTE))]
+        if len(stray) or len(quotes) % 2:
+            line = self.lines(stray[:1] if len(stray) else quotes[-1:])[0]
+            raise InputError(
+                f"{at(where, line)}: a quote mark is out of place. "
+                "Put the whole field in quotes, and double any quote inside it."
+            )

@@ -1,0 +1,1 @@
+"""What keeps a store going: its status, pruning, new dumps and the public layers."""

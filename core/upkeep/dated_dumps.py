@@ -1,0 +1,34 @@
+"""Finds the newest of a folder's dated dumps."""
+
+import re
+
+from divshift.config import Config
+from divshift.errors import InputError
+from divshift.io import files
+
+DATE = r"(?<!\d)\d{8}(?!\d)"
+
+
+def with_dump_chosen(config: Config) -> Config:
+    """A `*` in the name of source.dump stands for the newest date."""
+    pattern = files.locate(config.source.dump)
+    if "*" not in pattern.name:
+        return config
+    dated = re.compile(DATE.join(map(re.escape, pattern.name.split("*"))))
+    if not (found := [str(path) for path in pattern.parent.glob(pattern.name) if dated.fullmatch(path.name)]):
+        raise InputError(f"{pattern}: no dump has such a name, with a date like 20261127 for the *. Check source.dump.")
+    return _with_dump(config, max(found))
+
+
+def with_any_date(config: Config) -> Config:
+    dump = files.locate(config.source.dump)
+    return _with_dump(config, str(dump.with_name(re.sub(DATE, "*", dump.name))))
+
+
+def is_older(dump: str, than: str) -> bool:
+    first, second = (re.findall(DATE, files.locate(each).name) for each in (dump, than))
+    return bool(first) and first < second
+
+
+def _with_dump(config: Config, dump: str) -> Config:
+    return config.model_copy(update={"source": config.source.model_copy(update={"dump": dump})})

@@ -1,0 +1,56 @@
+"""Counts a release's photos by their status, and those that are still to be packed."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from divshift.errors import InputError
+from divshift.io import files
+from divshift.photos.statuses import Status
+from divshift.query.database import Database
+from divshift.store import Release, shards
+
+UNTRIED = "not tried"
+
+
+@dataclass(frozen=True)
+class PhotoCounts:
+    statuses: pl.DataFrame  # Each `status`, its `photos`, and its commonest `detail`.
+    unpacked: int
+
+    @classmethod
+    def of(cls, release: Release, size: str) -> "PhotoCounts":
+        query = f"""
+            SELECT coalesce(status, '{UNTRIED}') AS status, count(*) AS photos, mode(detail) AS detail,
+                count(members.photo_id) AS members
+            FROM photos LEFT JOIN (FROM downloads WHERE size = ?) USING (photo_id)
+            LEFT JOIN (SELECT DISTINCT photo_id FROM partitions) AS members USING (photo_id)
+            GROUP BY 1 ORDER BY 2 DESC, 1
+        """
+        statuses = Database(release).frame(query, [size])
+        packs = shards.finished_packs(release.shards / size)
+        packed = sum(files.count_rows(pack / "index") for pack in packs)
+        return cls(
+            statuses.drop("members"), max(int(statuses.filter(status=Status.OK.value)["members"].sum()) - packed, 0)
+        )
+
+    @property
+    def fetchable(self) -> int:
+        return sum(count for status, count, _ in self.statuses.iter_rows() if status in (UNTRIED, Status.UNAVAILABLE))
+
+    @property
+    def complete(self) -> bool:
+        return not (self.fetchable or self.unpacked)
+
+    @property
+    def all_failed(self) -> bool:
+        tried = set(self.statuses["status"]) - {UNTRIED}
+        return bool(tried) and Status.OK not in tried
+
+    def require_some(self, source: str) -> None:
+        if self.all_failed:
+            details = self.statuses["detail"].drop_nulls()
+            raise InputError(
+                f"{source}: not one photo could be fetched ({details[0]}). "
+                "Check source.photos, photos.hosts and the network, and run `divshift photos --retry`."
+            )

@@ -1,0 +1,1 @@
+"""The JVM, the session and its tasks."""

@@ -1,0 +1,63 @@
+"""A store's tables as Spark DataFrames."""
+
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import Column, DataFrame, Observation, SparkSession
+from pyspark.sql.pandas.types import from_arrow_type
+from pyspark.sql.types import StringType, StructType
+from upath import UPath
+
+from divshift.io import files
+from divshift.query import catalog
+from divshift.store import Release
+from divshift.store.schemas import SHARED
+
+
+def read(spark: SparkSession, folder: UPath, partitioned_by: str | None = None, evolved: bool = False) -> DataFrame:
+    """Given the schema, Spark runs no job to find it, and leaves a region called 06 as text."""
+    schema = StructType()
+    for field in pl.DataFrame(schema=SHARED[folder.name]).to_arrow().schema if evolved else _stored_schema(folder):
+        # Spark 3.5 does not know Polars' kind of list.
+        kind = pa.list_(field.type.value_type) if pa.types.is_large_list(field.type) else field.type
+        schema.add(field.name, from_arrow_type(kind))
+    if partitioned_by:
+        return spark.read.schema(schema.add(partitioned_by, StringType())).parquet(files.spark_url(folder))
+    return spark.read.schema(schema).parquet(files.spark_url(folder), recursiveFileLookup=True)
+
+
+def _stored_schema(folder: UPath) -> pa.Schema:
+    with files.open_for_seeking(files.parquet_files(folder)[0]) as file:
+        return pq.read_schema(file)
+
+
+def write(rows: DataFrame, folder: UPath) -> None:
+    rows.write.parquet(files.spark_url(folder), compression="snappy")
+
+
+class Counted:
+    """Counts rows as they pass on their way to a file, which saves a second pass over them."""
+
+    def __init__(self) -> None:
+        self.observation = Observation()
+
+    def watch(self, rows: DataFrame, **counts: Column) -> DataFrame:
+        return rows.observe(self.observation, *(count.alias(name) for name, count in counts.items()))
+
+    @property
+    def counts(self) -> dict[str, Any]:
+        return self.observation.get
+
+
+def release_tables(spark: SparkSession, release: Release, *names: str) -> dict[str, DataFrame]:
+    """The named tables and views of a release, or all of them."""
+    stored, views = release.tables, catalog.views(release, "spark")
+
+    def frame(name: str) -> DataFrame:
+        if name in stored:
+            return read(spark, stored[name].folder, stored[name].partitioned_by, stored[name].evolved)
+        return spark.sql(views[name], None, **{each: frame(each) for each in stored if f"{{{each}}}" in views[name]})
+
+    return {name: frame(name) for name in names or (*stored, *views)}

@@ -1,0 +1,125 @@
+"""Makes a release of a finished dataset, which has a row for each photo and is not to be cleaned again."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from functools import partial
+
+from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+
+import divshift
+from divshift import identity
+from divshift.config import Config, Partition
+from divshift.errors import InputError
+from divshift.identity import Decides
+from divshift.io import files
+from divshift.jobs.spark import parquet
+from divshift.jobs.spark.session import ROWS_PER_TASK, sized_for, spark_session
+from divshift.jobs.spark.tasks import run_tasks, spark_step
+from divshift.jobs.steps import stages
+from divshift.jobs.steps.manifest import Facts, describe_release, release_keys
+from divshift.jobs.steps.observations import SPECIES_COLUMNS, count_by_observer, derive_columns
+from divshift.jobs.steps.reuse import reused_release
+from divshift.jobs.steps.splits import split_key, split_of
+from divshift.store import Draft, Release, Store
+from divshift.udfs.layers.cover import Cover
+from divshift.udfs.layers.polygon_layer import PolygonLayer
+from divshift.udfs.sources.scan import ScanPlan, check_scan, save_malformed
+from divshift.udfs.sources.source import FinishedSource
+from divshift.udfs.writing import split_column
+
+
+def import_source(source: FinishedSource, config: Config, store: Store, spark: SparkSession | None) -> Release:
+    """Make the release, or find that it is there, and make it current."""
+    source.check()
+    seen, inputs = store.pointer(), identity.contents(source.files())
+    deciding = identity.settings(config, Decides.SCAN, Decides.OBSERVATIONS)
+    origin = release_keys(identity.digest(divshift.__version__, *inputs.values(), deciding), config) | {
+        "inputs": inputs
+    }
+    if reused := reused_release(store, config, origin):
+        return store.make_current(reused, seen)
+    with store.draft() as draft, spark_session(config, store, spark) as spark:
+        with spark_step(spark, "Reading the table"):
+            plan = ScanPlan(config.source, config.filters, Cover.everywhere(), datetime.now(UTC).date(), draft.work)
+            counts = source.scan(plan, partial(run_tasks, spark))
+            check_scan(plan, counts)
+            save_malformed(plan, draft.table("malformed"))
+        with spark_step(spark, "Writing the release"), sized_for(spark, counts["photos.rows"], ROWS_PER_TASK):
+            facts = _write_tables(
+                parquet.read(spark, plan.raw_folder("photos")), source.partitions(), config, draft, counts
+            )
+            leaks = count_leaks(parquet.read(spark, draft.table("partitions"), "name"))
+        manifest = describe_release(config, facts, draft, spark.version) | {"observations_in_train_and_test": leaks}
+        release = store.publish(draft, manifest | origin)
+    return store.make_current(release, seen)
+
+
+def count_leaks(partitions: DataFrame) -> dict[str, int]:
+    """For each partition, the observations that have photos in both train and test."""
+    sides = partitions.where("split != 'validation'").groupBy("name", "observation_uuid")
+    both = sides.agg((F.min("split") != F.max("split")).alias("both"))
+    return dict(sorted(map(tuple, both.groupBy("name").agg(F.count_if("both")).collect())))
+
+
+def _write_tables(rows: DataFrame, names: list[str], config: Config, draft: Draft, counts: Counter[str]) -> Facts:
+    layers = list(config.layers)
+    if split_column(0) not in rows.columns:
+        rows = rows.withColumn(split_column(0), split_of(split_key(config.split), config.split))
+    species = _species(rows)
+    parquet.write(species.select(SPECIES_COLUMNS), draft.table("species"))
+    if species.select("species_id").distinct().count() < files.count_rows(draft.table("species")):
+        raise InputError(f"{config.source.dump}: one taxon_id has several names. Give each name its own id.")
+    rows = rows.join(F.broadcast(species.select("label", "species_id")), "label", "left")
+
+    firsts = _first_of_each(rows, "observation_uuid", "photo_id").withColumn(
+        "region_distance_m", F.lit(None).cast("double")
+    )
+    split = F.col(split_column(names.index("random"))) if "random" in names else F.lit(None).cast("string")
+    observations = derive_columns(count_by_observer(firsts), config)
+    observations = observations.withColumns({"split": split, "labelled": F.col("label").isNotNull()})
+    written = stages.save_observations(observations, config, layers, None, draft)
+    kept, nulls = written.rows, written.nulls
+
+    splits = [split_column(number) for number in range(len(names))]
+    role, photo = F.to_json(F.struct("species_id", *splits)), Window.partitionBy("photo_id")
+    photos = rows.withColumn("contested", F.min(role).over(photo) != F.max(role).over(photo))
+    photos = _first_of_each(photos, "photo_id", "observation_uuid")
+    columns = ["photo_id", "observation_uuid", "extension", "license", "attribution", "species_id", "contested", "path"]
+    parquet.write(photos.select(columns), draft.table("photos"))
+    members = photos.where("NOT contested").select("photo_id", "observation_uuid", "species_id", *splits)
+    sizes = stages.save_partitions(members, dict.fromkeys(names, Partition()), config, draft)
+
+    stages.write_funnel(Counter(rows=kept, kept=kept), draft)
+    distinct = files.count_rows(draft.table("photos"))
+    fates = {
+        "malformed": counts["photos.malformed"],
+        "repeated": counts["photos.rows"] - counts["photos.malformed"] - distinct,
+    }
+    return Facts(
+        {"observations": kept, "photos": counts["photos.rows"]},
+        fates | {"kept": distinct},
+        nulls,
+        dict.fromkeys(layers, PolygonLayer.kind),
+        sizes,
+    )
+
+
+def _species(rows: DataFrame) -> DataFrame:
+    """A label's id is the least that goes with it, which is as a rule the species' own."""
+    firsts = (F.min(name).alias(name) for name in ("species", "genus", "family"))
+    observations = F.count_distinct("observation_uuid").alias("observations")
+    species = (
+        rows.dropna(subset="label").groupBy("label").agg(F.min("taxon_id").alias("species_id"), observations, *firsts)
+    )
+    ids = {
+        f"{rank}_id": F.when(F.col(rank).isNotNull(), F.min("species_id").over(Window.partitionBy(rank)))
+        for rank in ("genus", "family")
+    }
+    return species.withColumns(ids | {"labelled": F.col("observations")})
+
+
+def _first_of_each(rows: DataFrame, key: str, order: str) -> DataFrame:
+    """Labelled rows come first."""
+    place = F.row_number().over(Window.partitionBy(key).orderBy(F.col("label").asc_nulls_last(), order))
+    return rows.withColumn("_place", place).where("_place = 1").drop("_place")

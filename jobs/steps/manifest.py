@@ -1,0 +1,77 @@
+"""What a release says about itself."""
+
+import platform
+from collections import Counter
+from dataclasses import asdict, dataclass, field, fields
+from importlib.metadata import version
+from typing import Any, Self
+
+import rasterio
+
+import divshift
+from divshift.config import Config
+from divshift.errors import InputError
+from divshift.identity import Decides, digest, settings
+from divshift.io import files
+from divshift.store import Draft, Release
+from divshift.udfs.sources.cleaning import REASONS
+
+LIBRARIES = ("polars", "pyarrow", "numpy", "shapely", "pyproj", "rasterio")
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the stages counted."""
+
+    input_rows: dict[str, int]
+    photo_funnel: dict[str, int]
+    layers: dict[str, int]  # Each layer's number of nulls.
+    layer_kinds: dict[str, str]
+    partitions: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, release: Release) -> Self:
+        return cls(**{each.name: release.manifest[each.name] for each in fields(cls)})
+
+
+def release_keys(observations: str, config: Config) -> dict[str, str]:
+    """What names a release's tables, and what names the release, which also keeps its whole config."""
+    tables = digest(observations, settings(config, Decides.PARTITIONS))
+    return {"tables_key": tables, "key": digest(tables, config.model_dump())}
+
+
+def check_enough(config: Config, funnel: Counter[str]) -> None:
+    """A build that would keep nothing says which rules took the rows."""
+    if sum(funnel[reason] for reason in REASONS) == funnel["rows"]:
+        taken = [
+            f"\n  {reason}: {funnel[reason]:,}" + (f" (see {key})" if key else "")
+            for reason, key in REASONS.items()
+            if funnel[reason]
+        ]
+        raise InputError(
+            f"{config.source.dump}: none of its {funnel['rows']:,} observations would be kept. "
+            f"Loosen the rules that dropped them:{''.join(taken)}"
+        )
+
+
+def check_not_shrunk(config: Config, rows: dict[str, int], earlier: Release) -> None:
+    """iNaturalist publishes a dump even if part of its export failed."""
+    for table, before in earlier.manifest["input_rows"].items():
+        if rows[table] < before * (1 - config.source.max_shrink):
+            raise InputError(
+                f"{config.source.dump}: it has {rows[table]:,} {table}, where {earlier.name} had {before:,}. "
+                "It may be incomplete. Wait for the next, or raise source.max_shrink."
+            )
+
+
+def describe_release(config: Config, facts: Facts, draft: Draft, spark_version: str) -> dict[str, Any]:
+    tables = ("observations", "photos", "species", "malformed")
+    return {
+        "rows": {table: files.count_rows(draft.table(table)) for table in tables}
+        | {"partitions": sum(facts.partitions.values())},
+        **asdict(facts),
+        "config": config.model_dump(mode="json"),
+        "versions": {"divshift": divshift.__version__, "python": platform.python_version(), "spark": spark_version}
+        | {"gdal": rasterio.__gdal_version__}
+        | {library: version(library) for library in LIBRARIES},
+    }

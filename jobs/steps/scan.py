@@ -1,0 +1,78 @@
+"""Runs the scan of a dump on the executors, or finds that it has been run."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from pyspark.sql import SparkSession
+from upath import UPath
+
+from divshift import progress
+from divshift.errors import InputError
+from divshift.io import files
+from divshift.jobs.spark.tasks import run_tasks
+from divshift.jobs.steps.inputs import Inputs
+from divshift.store import Store
+from divshift.udfs.layers.cover import Cover
+from divshift.udfs.sources.dump.pieces import TABLES
+from divshift.udfs.sources.scan import ScanPlan, check_scan, save_malformed, sift_file
+from divshift.udfs.sources.source import Source
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The rows that a scan kept, in `observations`, `photos`, `species` and `malformed` below its folder."""
+
+    folder: UPath
+    counts: Counter[str]
+
+    @property
+    def rows(self) -> dict[str, int]:
+        return {table: self.of(table)["rows"] for table in TABLES}
+
+    def of(self, table: str) -> Counter[str]:
+        keys = (key.split(".") for key in self.counts)
+        return Counter({reason: self.counts[f"{name}.{reason}"] for name, reason in keys if name == table})
+
+
+@contextmanager
+def scanned(spark: SparkSession, store: Store, inputs: Inputs, cover: Cover) -> Iterator[Scan]:
+    """The last scan stays in the store, so that a build that is killed or changed need not repeat it."""
+    earlier = list(store.scans.glob("*/counts.json"))
+    for marker in earlier:
+        if marker.parent.name.startswith(inputs.scan_key):
+            progress.say("Using the earlier scan of this dump")
+            yield Scan(marker.parent, Counter(files.read_json(marker)))
+            return
+    config, folder = inputs.config, store.scans / f"{inputs.scan_key}-{files.unique_name()}"
+    try:
+        scan = _scan(spark, ScanPlan(config.source, config.filters, cover, inputs.today, folder), inputs.source)
+        inputs.check_unchanged()
+        files.write_json(folder / "counts.json", scan.counts)
+        yield scan
+    except BaseException as error:
+        if isinstance(error, InputError) or not (folder / "counts.json").exists():
+            files.remove(folder)
+        raise
+    for marker in earlier:
+        files.remove(marker)
+        files.remove(marker.parent)
+
+
+def _scan(spark: SparkSession, plan: ScanPlan, source: Source) -> Scan:
+    def bytes_read() -> str:
+        return f"{sum(map(files.read_json, plan.folder.glob('progress/*.json'))) / 1e9:.1f} GB read"
+
+    spark.sparkContext.setJobDescription("Scanning the dump")
+    with progress.step("Scanning the dump", bytes_read) as step:
+        scan = Scan(plan.folder, source.scan(plan, partial(run_tasks, spark)))
+        check_scan(plan, scan.counts)
+        streamed = [path for table in ("observations", "photos", "far") for path in plan.raw_files(table)]
+        scan.counts.update(run_tasks(spark, partial(sift_file, plan), streamed))
+        step.detail = f"{scan.of('observations')['rows']:,} observations, {scan.of('photos')['rows']:,} photos"
+    save_malformed(plan, plan.folder / "malformed")
+    files.remove(plan.folder / "raw")
+    files.remove(plan.folder / "progress")
+    return scan

@@ -1,0 +1,129 @@
+"""Corrects a model's scores for a new mix of species, which it estimates without any of the new labels."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from divshift.query.partitions import TRAIN
+from divshift.stats.calibration import MIN_CALIBRATION_PHOTOS, fit_temperature, matrix, ranked_again, softened
+from divshift.stats.intervals import Floats, Sample
+from divshift.stats.remedies.remedy import Adjustment, Fitted, Remedy
+
+ROUNDS = 100
+# An estimate starts as if it had seen this many photos of each species, and they showed nothing to correct.
+LEAN_PHOTOS, MIX_PHOTOS = 3.0, 1.0
+STRENGTHS = (0.25, 0.5, 0.75, 1)
+# A gain of this many standard errors is a loss one time in ten.
+SURE = 1.28
+
+
+class MixCorrected(Remedy):
+    name = "mix_corrected"
+    label = "correcting the scores for the new species mix"
+    trains = False
+
+    def adjustment(self, fitted: Fitted) -> Adjustment:
+        correction = MixCorrection(fitted.task.photos.filter(TRAIN)["label"], *fitted.held_out())
+        return lambda photos, predictions: correction.apply(predictions)
+
+
+@dataclass(frozen=True)
+class Listed:
+    """Calibrated predictions, with each listed class as its place among the labels."""
+
+    classes: int
+    index: NDArray[np.intp]
+    scores: Floats
+
+    def __getitem__(self, rows: NDArray[np.bool_]) -> "Listed":
+        return Listed(self.classes, self.index[rows], self.scores[rows])
+
+    def weighted(self, factors: Floats) -> Floats:
+        scores = self.scores * factors[self.index]
+        return scores / scores.sum(axis=1, keepdims=True)
+
+    def expected(self, factors: Floats) -> Floats:
+        """The photos of each class that the weighted scores promise."""
+        return np.bincount(self.index.ravel(), self.weighted(factors).ravel(), self.classes).astype(float)
+
+    def best(self, factors: Floats) -> NDArray[np.intp]:
+        return self.index[np.arange(len(self.index)), self.weighted(factors).argmax(axis=1)]
+
+
+@dataclass(frozen=True)
+class Shift:
+    """For each class: how many times commoner it has become, and what to multiply its scores by."""
+
+    change: Floats
+    factors: Floats
+
+    @classmethod
+    def estimate(cls, held_out: Listed, truth: NDArray[np.intp], new: Listed) -> Self:
+        """By expectation-maximisation."""
+        lean = _fit_lean(held_out, truth)
+        before = held_out.expected(lean) + MIX_PHOTOS
+        mix, change = before / before.sum(), np.ones(new.classes)
+        for _ in range(ROUNDS):
+            photos = new.expected(lean * change) + MIX_PHOTOS * new.classes * mix
+            change, previous = photos / photos.sum() / mix, change
+            if np.abs(change - previous) @ mix < 1e-3:
+                break
+        return cls(change, lean * change)
+
+
+class MixCorrection:
+    """Fitted on validation photos, which have `label`, `observer_id` and `outing`, and on their predictions."""
+
+    def __init__(self, labels: pl.Series, validation: pl.DataFrame, predictions: pl.DataFrame) -> None:
+        self.labels, self.temperature = labels.unique().sort().to_numpy(), fit_temperature(validation, predictions)
+        held_out = softened(predictions.select("photo_id", "classes", "scores"), self.temperature)
+        self.validation = validation.join(held_out, on="photo_id", maintain_order="left")
+        self.truth = np.searchsorted(self.labels, self.validation["label"].to_numpy())
+
+    def apply(self, predictions: pl.DataFrame) -> pl.DataFrame:
+        """Rank each photo's listed classes again, as far as the validation photos show that it would help."""
+        if min(len(self.validation), len(predictions)) < MIN_CALIBRATION_PHOTOS:
+            return predictions
+        calibrated = softened(predictions, self.temperature)
+        held_out, new = self._listed(self.validation), self._listed(calibrated)
+        if not (strength := self._supported_strength(held_out, new)):
+            return predictions
+        return ranked_again(calibrated, new.weighted(Shift.estimate(held_out, self.truth, new).factors ** strength))
+
+    def _listed(self, rows: pl.DataFrame) -> Listed:
+        return Listed(len(self.labels), np.searchsorted(self.labels, matrix(rows["classes"])), matrix(rows["scores"]))
+
+    def _supported_strength(self, held_out: Listed, new: Listed) -> float:
+        """The exponent that gains most on validation photos, weighted to the new mix. 0 if no gain is sure.
+
+        Each half of the photos judges the other half's correction, so that an estimate cannot vouch for itself.
+        """
+        odd, later = self.validation["outing"].rank("dense").to_numpy() % 2 == 1, np.arange(len(new.index)) * 2
+        halves = [(odd, later >= len(later)), (~odd, later < len(later))]
+        shifts = [Shift.estimate(held_out[rows], self.truth[rows], new[new_rows]) for rows, new_rows in halves]
+        weights, right = np.zeros(len(odd)), np.zeros((len(odd), 1 + len(STRENGTHS)))
+        for (rows, _), own, other in zip(halves, shifts, reversed(shifts), strict=True):
+            weights[rows] = own.change[self.truth[rows]]
+            for column, strength in enumerate((0, *STRENGTHS)):
+                right[rows, column] = held_out[rows].best(other.factors**strength) == self.truth[rows]
+        gains, weights = right[:, 1:] - right[:, :1], weights / weights.sum()
+        sample = Sample([self.validation], [gains], least=-1)
+        gain = sample.mean(0, weights)
+        # Photos that are harder than their mix explains have changed in other ways, which mislead the estimate.
+        harder = max(weights @ held_out.scores[:, 0] - new.scores[:, 0].mean(), 0)
+        sure = gain.value > SURE * sample.error(gain) + harder
+        return STRENGTHS[(gain.value * sure).argmax()] if sure.any() else 0
+
+
+def _fit_lean(held_out: Listed, truth: NDArray[np.intp]) -> Floats:
+    """A factor for each class that makes its scores add up to its photos. Models seldom learn the mix that they saw."""
+    photos = np.bincount(truth[(held_out.index == truth[:, None]).any(axis=1)], minlength=held_out.classes)
+    lean = np.ones(held_out.classes)
+    for _ in range(ROUNDS):
+        lean, previous = (photos + LEAN_PHOTOS) / (held_out.expected(lean) / lean + LEAN_PHOTOS), lean
+        if np.abs(lean / previous - 1).max() < 1e-2:
+            break
+    return lean

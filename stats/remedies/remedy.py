@@ -1,0 +1,51 @@
+"""What a remedy has to say. `registry.py` lists the remedies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import polars as pl
+
+from divshift.config import Training
+from divshift.query.partitions import TRAIN, VALIDATION
+from divshift.stats.task import Loss, Predictor, Task
+
+PLAIN = "none"
+
+Adjustment = Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame]  # From photos and their predictions to new ones.
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A trained model."""
+
+    predictor: Predictor
+    task: Task
+
+    def held_out(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The validation photos of species that it knows, and its predictions for them."""
+        known = pl.col("label").is_in(self.task.photos.filter(TRAIN)["label"].unique().implode())
+        validation = self.task.photos.filter(VALIDATION, known)
+        return validation, self.predictor.predict(self.task, validation)[1]
+
+
+class Remedy:
+    """The plain model. Each remedy overrides what it changes."""
+
+    name = PLAIN
+    label = "the plain model"
+    is_control = False
+    trains = True  # Another model of photos, which is costly unless it is frozen.
+
+    def suits(self, training: Training) -> bool:
+        return True
+
+    def task(self, plain: Task, shifted: str, photos: pl.DataFrame) -> Task:
+        """`photos` are those of the `shifted` partition."""
+        return plain
+
+    def loss(self, task: Task) -> Loss | None:
+        """None is plain cross-entropy."""
+        return None
+
+    def adjustment(self, fitted: Fitted) -> Adjustment | None:
+        return None

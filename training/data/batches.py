@@ -1,0 +1,121 @@
+"""From encoded photos to normalised batches. Pixels stay uint8 for as long as they can."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from divshift.io.threads import map_ahead, usable_cores
+from divshift.photos import images
+from divshift.training.data.stream import Photo
+
+MAX_DECODERS = 16
+
+
+@dataclass(frozen=True)
+class Batch:
+    photo_ids: list[int]
+    inputs: Any  # What the model takes.
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """Keep the middle `crop_share` of the short side, resize it to `size`, and normalise it."""
+
+    size: int
+    crop_share: float
+    mean: Sequence[float]
+    deviation: Sequence[float]
+
+    def crop(self, photo: bytes | images.Pixels) -> images.Pixels:
+        pixels = images.decode(photo, round(self.size / self.crop_share)) if isinstance(photo, bytes) else photo
+        height, width, _ = pixels.shape
+        side = max(round(min(height, width) * self.crop_share), 1)
+        top, left = (height - side) // 2, (width - side) // 2
+        return pixels[top : top + side, left : left + side]
+
+    def scale_and_shift(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Repeated along a row of pixels, since broadcasting over three channels defeats vector units."""
+        mean, deviation = (
+            torch.tensor(values, device=device).repeat(self.size) for values in (self.mean, self.deviation)
+        )
+        return 1 / (255 * deviation), -mean / deviation
+
+
+def batches(photos: Iterable[Photo], size: int, preparation: Preparation, device: torch.device) -> Iterator[Batch]:
+    """Channels-last batches on the device, decoded ahead on other threads."""
+    return prepared_ahead(photos, size, OnCpu(preparation) if device.type == "cpu" else OnDevice(preparation, device))
+
+
+def prepared_ahead(photos: Iterable[Photo], size: int, prepare: Callable[[list[Photo]], Batch]) -> Iterator[Batch]:
+    stream = iter(photos)
+    return map_ahead(prepare, iter(lambda: list(islice(stream, size)), []), min(usable_cores(), MAX_DECODERS))
+
+
+class OnCpu:
+    def __init__(self, preparation: Preparation) -> None:
+        self.preparation = preparation
+        self.scale, self.shift = preparation.scale_and_shift(torch.device("cpu"))
+
+    def __call__(self, photos: list[Photo]) -> Batch:
+        size = self.preparation.size
+        # NumPy asks for huge pages. Faulting in small ones would cost as much as decoding.
+        inputs = torch.from_numpy(np.empty((len(photos), size, size * 3), np.float32))
+        for row, (_, data) in zip(inputs, photos, strict=True):
+            # PyTorch's fast uint8 resize needs dense channels-last pixels.
+            crop = torch.from_numpy(np.ascontiguousarray(self.preparation.crop(data)))
+            resized = interpolate(crop[None].permute(0, 3, 1, 2), (size, size), mode="bilinear", antialias=True)
+            row.copy_(resized.permute(0, 2, 3, 1).reshape(size, size * 3))
+            torch.addcmul(self.shift, row, self.scale, out=row)
+        return Batch([photo_id for photo_id, _ in photos], _as_images(inputs))
+
+
+class OnDevice:
+    """The host only decodes. Crops go over in one pinned copy, on a stream that runs beside the training step."""
+
+    def __init__(self, preparation: Preparation, device: torch.device) -> None:
+        self.preparation, self.device, self.pinned = preparation, device, device.type == "cuda"
+        self.scale, self.shift = preparation.scale_and_shift(device)
+        self.training_stream = torch.cuda.current_stream(device) if self.pinned else None
+        self.stream = torch.cuda.Stream(device) if self.pinned else None
+        if self.stream and self.training_stream:
+            self.stream.wait_stream(self.training_stream)
+
+    def __call__(self, photos: list[Photo]) -> Batch:
+        crops = [self.preparation.crop(data) for _, data in photos]
+        sides = torch.tensor([len(crop) for crop in crops], pin_memory=self.pinned)
+        widest = max(map(len, crops))
+        canvas = torch.empty(len(crops), widest, widest, 3, dtype=torch.uint8, pin_memory=self.pinned)
+        for slot, crop in zip(canvas.numpy(), crops, strict=True):
+            slot[: len(crop), : len(crop)] = crop
+        with torch.cuda.stream(self.stream):
+            canvas, sides = (tensor.to(self.device, non_blocking=True) for tensor in (canvas, sides))
+            inputs = torch.addcmul(self.shift, resize_each(canvas, sides, self.preparation.size), self.scale)
+        if self.stream and self.training_stream:
+            self.stream.synchronize()  # Only this decoding thread waits.
+            inputs.record_stream(self.training_stream)
+        return Batch([photo_id for photo_id, _ in photos], _as_images(inputs))
+
+
+def resize_each(canvas: Tensor, sides: Tensor, size: int) -> Tensor:
+    """Resize squares of different sides, each in the corner of its canvas, with two matrix products.
+
+    The weights are those of antialiased bilinear interpolation. Returns batch x size x (size * 3).
+    """
+    source = torch.arange(canvas.shape[1], device=canvas.device)
+    scale = (sides / size)[:, None, None]
+    centres = (torch.arange(size, device=canvas.device)[:, None] + 0.5) * scale
+    weights = (1 - (source + 0.5 - centres).abs() / scale.clamp(min=1)).clamp(min=0)
+    weights = weights * (source < sides[:, None, None])
+    weights = weights / weights.sum(dim=2, keepdim=True)
+    rows = torch.einsum("byh,bhwc->bywc", weights, canvas.float())
+    return torch.einsum("bxw,bywc->byxc", weights, rows).reshape(len(canvas), size, size * 3)
+
+
+def _as_images(rows: Tensor) -> Tensor:
+    return rows.unflatten(2, (-1, 3)).permute(0, 3, 1, 2)

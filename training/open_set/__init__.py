@@ -1,0 +1,1 @@
+"""Rejecting photos of unknown species."""

@@ -1,0 +1,114 @@
+"""PlantCLEF's task on a release: some species are held out of training, and should be rejected."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import polars as pl
+
+from divshift import identity
+from divshift.errors import InputError
+from divshift.identity import Decides, digest, settings
+from divshift.photos.folder import PhotoFolder
+from divshift.query.partitions import FETCHED, TEST, require_fetched
+from divshift.stats.challenges.plantclef import mean_average_precisions
+from divshift.stats.challenges.rejection import auroc, pooled
+from divshift.stats.remedies.remedy import PLAIN
+from divshift.stats.results import Experiment, ResultsName, store_results
+from divshift.stats.study import OPEN_SET, Study
+from divshift.stats.task import Task
+from divshift.training.open_set.recogniser import Recogniser
+from divshift.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Trial:
+    train: str
+    test: str
+    held_out: Collection[int]
+    strangers: PhotoFolder | None  # More photos, of no known species.
+    invasive: Collection[int]
+    pool: bool
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    results: pl.DataFrame
+    lines: pl.DataFrame
+    truth: pl.DataFrame
+
+
+def choose_species(photos: pl.DataFrame, rarest: int | None, share: float, seed: int) -> list[int]:
+    sizes = photos.group_by("label").len().sort("len", "label")["label"].to_list()
+    if rarest is not None:
+        return sizes[:rarest]
+    return sorted(sizes, key=lambda label: digest(seed, label))[: max(round(share * len(sizes)), 1)]
+
+
+def run_trial(study: Study, trainer: Trainer, trial: Trial) -> TrialResult:
+    held_out, seed = pl.col("label").is_in(trial.held_out), study.config.training.seed
+    for name in (trial.train, trial.test):
+        require_fetched(study.partitions.photos(name), name, study.database)
+    learnt = study.partitions.photos(trial.train).filter(FETCHED, ~TEST, ~held_out)
+    recogniser = Recogniser(trainer, Task(f"{trial.train}, {len(trial.held_out)} species held out", learnt, seed))
+    # None of a held-out species' photos was learnt from, so all of them are tested.
+    unseen = study.unseen(study.partitions.photos(trial.test).filter(FETCHED, TEST | held_out), learnt)
+    tested = unseen.photos
+    true_class = pl.when(pl.col("label").is_in(recogniser.run.classes.implode())).then("label")
+    truth = tested.select(
+        "photo_id",
+        pl.col("observation").cast(pl.String),
+        image=pl.col("photo_id").cast(pl.String),
+        true_class=true_class,
+    )
+    if not truth["true_class"].count():
+        raise InputError(f"{trial.test}: it has no test photos of the species that were trained on. Hold out fewer.")
+    evidence = recogniser.evidence_in_store(tested)
+    if trial.strangers:
+        evidence = pl.concat([evidence, recogniser.evidence_of(trial.strangers)])
+        strangers = trial.strangers.rows.select(
+            "photo_id", "observation", image=pl.format("other:{}", -pl.col("photo_id"))
+        )
+        truth = pl.concat([truth, strangers.join(evidence, on="photo_id", how="semi")], how="diagonal")
+
+    plain = evidence.drop("likeness", "distance").with_columns(known=pl.col("scores").list.first())
+    calibrated = recogniser.rejection.calibrate(evidence)
+    if trial.pool:
+        plain, calibrated = pooled(plain, truth), pooled(calibrated, truth)
+    methods = {PLAIN: plain, "calibrated": calibrated, "rejecting": calibrated.filter(recogniser.rejection.accepts)}
+    results, sizes = [], {"train_photos": len(recogniser.run.train), "photos": len(truth)}
+    sizes |= {"in_domain_photos": truth["true_class"].count(), "species": truth["true_class"].drop_nulls().n_unique()}
+    sizes |= {"left_out": unseen.left_out, "copies": unseen.copies, "revisits": unseen.revisits}
+    called = _name(study, trainer, trial)
+    for method, predictions in methods.items():
+        lines = run_lines(predictions, truth)
+        figures = mean_average_precisions(lines, truth.select("image", "true_class"), trial.invasive)
+        figures |= _separation(predictions, truth, rejects=method == "rejecting")
+        rows = [
+            sizes | {"metric": metric, "comparison": "paper", "shifted": value} for metric, value in figures.items()
+        ]
+        experiment = Experiment(OPEN_SET, trial.train, trial.test, seed, f"{method} pooled" if trial.pool else method)
+        results.append(store_results(trainer.release, called, experiment, recogniser.run.name, rows))
+    return TrialResult(pl.concat(results), lines, truth.select(ImageId="image", ClassId="true_class"))
+
+
+def _name(study: Study, trainer: Trainer, trial: Trial) -> ResultsName:
+    folder = trial.strangers
+    strangers = list(identity.contents(folder.folder / name for name in folder.rows["file"]).values()) if folder else []
+    lists = sorted(trial.held_out), sorted(trial.invasive), strangers
+    name = ResultsName.of(study.database, study.config, trainer, lists, settings(study.config, Decides.OPEN_SET))
+    return name.called(f"{name.title} {name.identity[:6]}, {len(trial.held_out)} species held out")
+
+
+def run_lines(predictions: pl.DataFrame, images: pl.DataFrame) -> pl.DataFrame:
+    named = predictions.join(images.select("photo_id", "image"), on="photo_id", maintain_order="left")
+    return named.explode("classes", "scores").select("image", pl.col("classes").alias("class"), probability="scores")
+
+
+def _separation(predictions: pl.DataFrame, truth: pl.DataFrame, rejects: bool) -> dict[str, float | None]:
+    rows = truth.join(predictions, on="photo_id", how="left")
+    is_known = rows["true_class"].is_not_null()
+    if not rejects:
+        return {"auroc": auroc(rows["known"].to_numpy(), is_known.to_numpy())}
+    rejected = pl.col("known").is_null()
+    shares = {"known_rejected": rejected.filter(is_known), "unknown_rejected": rejected.filter(~is_known)}
+    return rows.select(**{name: share.mean() for name, share in shares.items()}).row(0, named=True)

@@ -1,0 +1,1 @@
+"""Models of photos, and a dataset for users' own."""

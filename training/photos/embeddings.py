@@ -1,0 +1,95 @@
+"""Each photo's features under a frozen model. They are worked out once, and every release shares them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+import polars as pl
+import torch
+from numpy.typing import NDArray
+
+from divshift import progress
+from divshift.config import Config
+from divshift.identity import Decides, digest, settings
+from divshift.io import files
+from divshift.store import Store
+from divshift.training.data.batches import Batch, batches
+from divshift.training.data.stream import Photo, PhotoStream
+from divshift.training.machine import Machine
+from divshift.training.models import create_model, preparation_for
+
+BATCHES_PER_FILE = 512
+
+
+class Embeddings:
+    def __init__(
+        self, store: Store, config: Config, weights: str, stream: Callable[[], PhotoStream], machine: Machine
+    ) -> None:
+        self.training, self.stream, self.machine = config.training, stream, machine
+        recipe = settings(self.training, Decides.EMBEDDINGS) | {"model": weights}
+        self.folder = store.embeddings(digest(recipe, config.photos.size))
+        self.loaded = set[str]()
+        self.index = pl.DataFrame(schema={"photo_id": pl.Int64, "row": pl.Int64})
+        self.vectors: NDArray[np.float16] = np.empty((0, 0), np.float16)
+        self.rows = 0
+
+    def width(self, photos: pl.DataFrame) -> int:
+        self.attach(photos)
+        return self.vectors.shape[1]
+
+    def attach(self, photos: pl.DataFrame) -> pl.DataFrame:
+        """Add each photo's `row` in `vectors`, embedding those that have none."""
+        if len(self._lacking(photos)):
+            self._load_new_files()
+        if len(lacking := self._lacking(photos)):
+            self.machine.wait()
+            self._embed(lacking)
+            self.machine.wait()
+            self._load_new_files()
+        return photos.join(self.index, on="photo_id", how="left", maintain_order="left")
+
+    def of(self, photos: Iterable[Photo], size: int) -> Iterator[Batch]:
+        for batch in batches(photos, size, preparation_for(self._model, self.training), self.machine.device):
+            with torch.inference_mode(), self.machine.autocast():
+                features = self._model(batch.inputs).half()
+            yield Batch(batch.photo_ids, features)
+
+    @cached_property
+    def _model(self) -> torch.nn.Module:
+        torch.manual_seed(0)
+        return self.machine.place(create_model(self.training, 0, self.training.pretrained)).eval()
+
+    def _lacking(self, photos: pl.DataFrame) -> pl.DataFrame:
+        return photos.select("photo_id").join(self.index, on="photo_id", how="anti")
+
+    def _embed(self, photos: pl.DataFrame) -> None:
+        stream, machine, done = self.stream(), self.machine, 0
+        encoded = stream.plan(stream.locate(photos)).read(part=machine.part)
+        source = self.of(encoded, self.training.batch_size)
+        with progress.step("Embedding photos", minor=True) as step:
+            while True:
+                ids, features = list[int](), []
+                for batch in islice(source, BATCHES_PER_FILE):
+                    ids += batch.photo_ids
+                    features.append(batch.inputs)
+                    done += len(batch.photo_ids) * machine.ranks
+                    step.detail = f"{done:,} of {len(photos):,}"
+                if not ids:
+                    return
+                rows = pl.DataFrame({"photo_id": ids, "embedding": torch.cat(features).cpu().numpy()})
+                files.write_parquet(self.folder / f"{files.unique_name()}.parquet", rows, compression="uncompressed")
+
+    def _load_new_files(self) -> None:
+        new = [path for path in files.parquet_files(self.folder) if path.name not in self.loaded]
+        ids = [files.read_parquet(path, ["photo_id"]) for path in new]
+        indexes, needed = [self.index], self.rows + sum(map(len, ids))
+        for path, photos in zip(new, ids, strict=True):
+            vectors = files.read_parquet(path, ["embedding"])["embedding"].to_numpy()
+            if len(self.vectors) < needed:
+                self.vectors.resize((needed, vectors.shape[1]), refcheck=False)  # In place: it can be gigabytes.
+            self.vectors[self.rows : self.rows + len(vectors)] = vectors
+            indexes.append(photos.with_columns(row=pl.int_range(self.rows, self.rows + len(vectors))))
+            self.rows += len(vectors)
+            self.loaded.add(path.name)
+        self.index = pl.concat(indexes).unique("photo_id", keep="first", maintain_order=True)

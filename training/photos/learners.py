@@ -1,0 +1,77 @@
+"""The two ways to learn: the whole network from photos, or a linear head from their embeddings."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import polars as pl
+import torch
+from torch import nn
+
+from divshift.config import Training
+from divshift.training.data.batches import Batch, batches
+from divshift.training.data.stream import Photo, PhotoStream, batches_of_rows
+from divshift.training.machine import Machine
+from divshift.training.models import create_model, preparation_for
+from divshift.training.photos.embeddings import Embeddings
+from divshift.training.run import Run
+
+# A head's batch grows with its data, so that an epoch has about this many steps.
+HEAD_STEPS, HEAD_BATCH_RANGE = 32, (16, 4096)
+
+
+class FineTuner:
+    def __init__(self, run: Run, training: Training, stream: PhotoStream, machine: Machine) -> None:
+        self.training, self.stream, self.machine, self.batch_size = (training, stream, machine, training.batch_size)
+        torch.manual_seed(run.task.seed)
+        self.model = machine.place(create_model(training, len(run.classes), training.pretrained and not run.history))
+        self.preparation = preparation_for(self.model, training)
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.model.parameters(), fused=True)
+
+    def learning_rate(self, done: float) -> float:
+        return self.training.learning_rate
+
+    def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
+        return self.stream.locate_for(photos, reused, self.machine)
+
+    def batches(self, prepared: pl.DataFrame, size: int, seed: int | None) -> Iterator[Batch]:
+        return self.batches_of(self.stream.plan(prepared).read(seed, self.machine.part), size)
+
+    def batches_of(self, photos: Iterable[Photo], size: int) -> Iterator[Batch]:
+        return batches(photos, size, self.preparation, self.machine.device)
+
+    @property
+    def classifier(self) -> nn.Module:
+        return self.model.get_classifier()  # type: ignore[operator]
+
+
+class Probe:
+    def __init__(self, run: Run, training: Training, embeddings: Embeddings, machine: Machine) -> None:
+        self.training, self.embeddings, self.machine = training, embeddings, machine
+        self.batch_size = int(np.clip(len(run.train) // HEAD_STEPS, *HEAD_BATCH_RANGE))
+        width = embeddings.width(run.train)
+        head = nn.Linear(width, len(run.classes))
+        for parameter in head.parameters():
+            nn.init.zeros_(parameter)
+        # Standardised features suit one learning rate, whatever model they come from.
+        self.model: nn.Module = machine.place(nn.Sequential(nn.BatchNorm1d(width, affine=False), head))
+        self.classifier = self.model
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.model.parameters(), fused=True)
+
+    def learning_rate(self, done: float) -> float:
+        return self.training.head_learning_rate
+
+    def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
+        return self.embeddings.attach(photos)
+
+    def batches(self, prepared: pl.DataFrame, size: int, seed: int | None) -> Iterator[Batch]:
+        ids, places = prepared.select("photo_id", "row").to_numpy().T
+        for rows in batches_of_rows(len(ids), size, seed, self.machine.part):
+            features = torch.from_numpy(self.embeddings.vectors[places[rows]])
+            yield Batch(ids[rows].tolist(), self.machine.send(features).float())
+
+    def batches_of(self, photos: Iterable[Photo], size: int) -> Iterator[Batch]:
+        return (Batch(batch.photo_ids, batch.inputs.float()) for batch in self.embeddings.of(photos, size))

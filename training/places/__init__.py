@@ -1,0 +1,1 @@
+"""Models of which species live at a place."""

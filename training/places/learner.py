@@ -1,0 +1,101 @@
+"""How places reach a model: as their covariates, and perhaps as patches streamed from shards."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+import torch
+import xxhash
+
+from divshift.config import Config
+from divshift.identity import digest
+from divshift.photos.patch_format import decode_patch
+from divshift.query.database import Database
+from divshift.query.partitions import OBSERVATION_NUMBER
+from divshift.query.sql import identifier
+from divshift.store import Release
+from divshift.training.data.batches import Batch, prepared_ahead
+from divshift.training.data.stream import Photo, PhotoStream, batches_of_rows
+from divshift.training.machine import Machine
+from divshift.training.places.models import Covariates, PatchFeatures, PlaceModel
+from divshift.training.run import Run
+
+QUANTILE_SAMPLE = 100_000
+# With few places the batch shrinks, so that an epoch has at least this many steps.
+LEAST_STEPS = 8
+
+
+class Places:
+    """The coordinates and raster values of a release's observations."""
+
+    def __init__(self, release: Release) -> None:
+        self.release, self.columns = release, ["longitude", "latitude", *release.covariates]
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        columns = ", ".join(map(identifier, self.columns))
+        rows = Database(self.release).frame(f"SELECT {OBSERVATION_NUMBER} AS photo_id, {columns} FROM observations")
+        return self.with_covariates(rows)
+
+    @cached_property
+    def contents(self) -> str:
+        """Unlike a photo, a place's covariates may differ from release to release."""
+        rows = self.table.sort("photo_id")
+        return digest([xxhash.xxh3_128_hexdigest(column.to_numpy().tobytes()) for column in rows])
+
+    def with_covariates(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.select(
+            "photo_id",
+            covariates=pl.concat_arr(pl.col(name).cast(pl.Float32).fill_null(math.nan) for name in self.columns),
+        )
+
+
+class PlaceLearner:
+    def __init__(
+        self, run: Run, config: Config, places: Places, stream: Callable[[], PhotoStream], machine: Machine
+    ) -> None:
+        training = config.training
+        self.config, self.places, self.machine = config, places, machine
+        self.stream = stream() if training.inputs == "patches" else None
+        self.batch_size = min(training.batch_size, max(len(run.train) // LEAST_STEPS, 2))
+        torch.manual_seed(run.task.seed)
+        sample = self._with_covariates(run.train.head(QUANTILE_SAMPLE))["covariates"].to_torch()
+        covariates = None if training.inputs == "frequency" else Covariates(sample)
+        patches = (
+            PatchFeatures(config.patches, training, training.pretrained and not run.history) if self.stream else None
+        )
+        counts = torch.from_numpy(np.bincount(run.train["target"])).float()
+        self.model: torch.nn.Module = machine.place(PlaceModel(counts, covariates, patches))
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.model.parameters(), fused=True)
+
+    def learning_rate(self, done: float) -> float:
+        if self.config.training.inputs == "frequency":  # It starts as what it is to be.
+            return 0.0
+        return self.config.training.learning_rate * (1 + math.cos(math.pi * done)) / 2
+
+    def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
+        return self._with_covariates(self.stream.locate_for(photos, reused, self.machine) if self.stream else photos)
+
+    def batches(self, prepared: pl.DataFrame, size: int, seed: int | None) -> Iterator[Batch]:
+        rows = prepared.sort("photo_id")
+        ids, values = rows["photo_id"].to_numpy(), rows["covariates"].to_numpy()
+
+        def batch(places: np.ndarray, patches: torch.Tensor | None = None) -> Batch:
+            return Batch(ids[places].tolist(), (self.machine.send(torch.from_numpy(values[places])), patches))
+
+        def with_patches(photos: list[Photo]) -> Batch:
+            patches = np.stack([decode_patch(data, self.config.patches) for _, data in photos])
+            return batch(
+                np.searchsorted(ids, [photo_id for photo_id, _ in photos]), self.machine.send(torch.from_numpy(patches))
+            )
+
+        if self.stream:
+            return prepared_ahead(self.stream.plan(rows).read(seed, self.machine.part), size, with_patches)
+        return map(batch, batches_of_rows(len(rows), size, seed, self.machine.part))
+
+    def _with_covariates(self, places: pl.DataFrame) -> pl.DataFrame:
+        return places.join(self.places.table, on="photo_id", how="left", maintain_order="left")

@@ -1,0 +1,1 @@
+"""Layers: each gives every observation a value from its place."""

@@ -1,0 +1,64 @@
+"""A coarse map of where the kept regions are, to drop far-away points before any polygon is looked at."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+CELLS_PER_DEGREE = 2
+ROWS, COLUMNS = 180 * CELLS_PER_DEGREE + 1, 360 * CELLS_PER_DEGREE
+MIN_METRES_PER_DEGREE = 110_000
+
+Floats = NDArray[np.float64]
+
+
+def widen(bounds: Floats, metres: float) -> Floats:
+    """Boxes (west, south, east, north) that hold everything within that distance of the given ones."""
+    north_south = np.full(len(bounds), metres / MIN_METRES_PER_DEGREE)
+    poleward = np.minimum(np.abs(bounds[:, [1, 3]]).max(axis=1, initial=0) + north_south, 89.9)
+    east_west = north_south / np.cos(np.radians(poleward))
+    return bounds + np.column_stack([-east_west, -north_south, east_west, north_south])
+
+
+@dataclass(frozen=True, eq=False)
+class Cover:
+    cells: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, bounds: Floats) -> Self:
+        cover = cls(np.zeros((ROWS, COLUMNS), bool))
+        for rows, columns in _spans(bounds):
+            cover.cells[rows, columns] = True
+        return cover
+
+    @classmethod
+    def everywhere(cls) -> Self:
+        return cls(np.ones((ROWS, COLUMNS), bool))
+
+    def holds(self, longitudes: Floats, latitudes: Floats) -> NDArray[np.bool_]:
+        return self.cells[_row(latitudes), _column(longitudes) % COLUMNS]
+
+    def touches(self, bounds: Floats) -> NDArray[np.bool_]:
+        return np.array([self.cells[rows, columns].any() for rows, columns in _spans(bounds)], bool)
+
+    def outline_points(self) -> tuple[Floats, Floats]:
+        """The longitudes and latitudes of the corners of every covered cell."""
+        rows, columns = np.nonzero(self.cells)
+        longitudes = (columns[:, None] + [0, 0, 1, 1]).ravel() / CELLS_PER_DEGREE - 180
+        latitudes = (rows[:, None] + [0, 1, 0, 1]).ravel() / CELLS_PER_DEGREE - 90
+        return longitudes, np.minimum(latitudes, 90)
+
+
+def _row(latitudes: Floats) -> NDArray[np.intp]:
+    return ((np.clip(latitudes, -90, 90) + 90) * CELLS_PER_DEGREE).astype(np.intp)
+
+
+def _column(longitudes: Floats) -> NDArray[np.intp]:
+    return np.floor((longitudes + 180) * CELLS_PER_DEGREE).astype(np.intp)
+
+
+def _spans(bounds: Floats) -> list[tuple[slice, NDArray[np.intp]]]:
+    west, south, east, north = bounds.T
+    corners = zip(_column(west), _row(south), _column(east), _row(north), strict=True)
+    return [(slice(s, n + 1), np.arange(w, e + 1) % COLUMNS) for w, s, e, n in corners]

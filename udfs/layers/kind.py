@@ -1,0 +1,58 @@
+"""What a kind of layer has to say. `registry.py` lists the kinds."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Protocol, TypeVar
+
+import pyarrow as pa
+from upath import UPath
+
+from divshift.config import LayerConfig
+from divshift.udfs.layers.cover import Cover, Floats
+
+Value = TypeVar("Value")
+
+
+@dataclass
+class Points:
+    """A task's points, with the codes that the polygon join gave them."""
+
+    rows: pa.Table
+    _shared: dict[Hashable, Any] = field(default_factory=dict)
+
+    @cached_property
+    def coordinates(self) -> tuple[Floats, Floats]:
+        """Longitudes and latitudes."""
+        return self.rows["longitude"].to_numpy(), self.rows["latitude"].to_numpy()
+
+    def shared(self, key: Hashable, work: Callable[[Floats, Floats], Value]) -> Value:
+        """Work on the coordinates that several layers need, such as finding their cells on one grid."""
+        if key not in self._shared:
+            self._shared[key] = work(*self.coordinates)
+        return self._shared[key]
+
+
+class Layer(Protocol):
+    """One column of `observations`. It is opened and checked on the driver, and pickled to the executors."""
+
+    kind: ClassVar[str]
+    name: str
+    path: UPath
+    key: str  # Its section of the config, for messages.
+    type: pa.DataType
+
+    def __init__(self, name: str, path: UPath, config: LayerConfig, key: str) -> None: ...
+
+    def values(self, points: Points) -> pa.Array: ...
+
+    def files(self) -> list[UPath]:
+        return [self.path]
+
+    def contents(self, of_files: list[str]) -> object:
+        """What decides its values, given the contents of its files."""
+        return of_files
+
+    def overlaps(self, cover: Cover) -> bool:
+        """False only if it has no value anywhere in the cover."""
+        return True

@@ -1,0 +1,45 @@
+"""A layer that gives each point a field of the polygon that holds it."""
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from upath import UPath
+
+from divshift.config import LayerConfig
+from divshift.errors import InputError
+from divshift.identity import digest
+from divshift.udfs.layers.kind import Layer, Points
+from divshift.udfs.layers.polygons import PolygonFile, read_field
+
+REGION = "region"
+
+
+class PolygonLayer(Layer):
+    """Sedona finds the polygons. Its join carries a value's place in `labels`, which sorts as the value does."""
+
+    kind = "polygons"
+
+    def __init__(self, name: str, path: UPath, config: LayerConfig, key: str) -> None:
+        if not config.field:
+            raise InputError(f"{key}.field is missing. Name the attribute to take from {path.name}.")
+        self.name, self.path, self.key, self.snap_m = name, path, key, config.snap_m or 0
+        self.source = PolygonFile(path, config.table, config.crs)
+        values = read_field(self.source, config.field, key)
+        if name == REGION:
+            values = values.cast(pl.String)
+        elif values.dtype.is_numeric():
+            values = values.set(values.cast(pl.Float64).is_in(np.array(config.nodata)), None)
+        labels = values.unique().sort(nulls_last=True).to_list()
+        codes = {label: code for code, label in enumerate(labels)}
+        self.type = pa.string() if values.dtype == pl.String else values.to_arrow().type
+        self.labels, self.feature_codes = pa.array(labels, self.type), [codes[value] for value in values]
+
+    def values(self, points: Points) -> pa.Array:
+        return self.labels.take(points.rows[self.name])
+
+    def files(self) -> list[UPath]:
+        return self.source.files()
+
+    def contents(self, of_files: list[str]) -> object:
+        """The shapes and this field alone."""
+        return digest(self.source.shapes, self.labels.to_pylist(), self.feature_codes)

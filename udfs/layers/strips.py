@@ -1,0 +1,40 @@
+"""Reads cells from a GeoTIFF in strips of one LZW row, as WorldClim's are.
+
+Such a row goes round the globe, and GDAL decodes all of it. This stops at the last cell that is wanted.
+"""
+
+from typing import Any
+
+import numpy as np
+from imagecodecs import lzw_decode
+from numpy.typing import NDArray
+from upath import UPath
+
+from divshift.errors import InputError
+from divshift.io import files
+
+
+def has_lzw_rows(dataset: Any) -> bool:
+    structure = dataset.tags(ns="IMAGE_STRUCTURE") | dataset.tags(1, ns="IMAGE_STRUCTURE")
+    return (
+        (dataset.driver, dataset.count, dataset.block_shapes[0]) == ("GTiff", 1, (1, dataset.width))
+        and (structure.get("COMPRESSION"), structure.get("PREDICTOR", "1")) == ("LZW", "1")
+        and "NBITS" not in structure
+    )
+
+
+def gather_from_rows(dataset: Any, path: UPath, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[Any]:
+    values, order = np.full(len(rows), dataset.nodata or 0, dataset.dtypes[0]), np.argsort(rows, kind="stable")
+    with files.open_for_seeking(path) as file:
+        stored = values.dtype.newbyteorder("<" if file.read(2) == b"II" else ">")
+        for points in np.split(order, np.flatnonzero(np.diff(rows[order])) + 1) if len(rows) else ():
+            row, wanted = rows[points[0]], columns[points]
+            offset, length = (dataset.get_tag_item(f"BLOCK_{key}_0_{row}", "TIFF", 1) for key in ("OFFSET", "SIZE"))
+            if offset:  # A sparse file leaves out its empty rows.
+                file.seek(int(offset))
+                try:
+                    start = lzw_decode(file.read(int(length)), out=int(wanted.max() + 1) * stored.itemsize)
+                    values[points] = np.frombuffer(start, stored)[wanted]
+                except (RuntimeError, ValueError, IndexError):
+                    raise InputError(f"{path}: row {row} is cut short or damaged. Download it again.") from None
+    return values

@@ -1,0 +1,1 @@
+"""Fetches photos, cuts patches, and packs both into shards."""

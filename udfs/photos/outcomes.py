@@ -1,0 +1,81 @@
+"""What came of asking for each photo, and the files that record it."""
+
+import re
+import time
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+
+from divshift.config import Photos
+from divshift.errors import first_line
+from divshift.io import files
+from divshift.photos import images
+from divshift.photos.checksums import write_checksums
+from divshift.photos.statuses import Status
+from divshift.store import Store
+from divshift.store.schemas import FETCHED
+
+FILE_BYTES = 64 << 20
+# A kill loses at most this much work.
+SECONDS_PER_FILE = 60
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    detail: str | None = None
+    image: bytes | None = None
+
+
+def check_image(data: bytes, limits: Photos) -> Outcome:
+    try:
+        width, height = images.dimensions(data)
+        if width * height > limits.max_megapixels * 1e6:
+            return Outcome(Status.TOO_LARGE, f"{width} x {height} pixels")
+        images.decode(data, at_least=1)
+    except images.Image.DecompressionBombError as error:
+        return Outcome(Status.TOO_LARGE, first_line(error))
+    except (OSError, ValueError, SyntaxError) as error:
+        return Outcome(Status.NOT_IMAGE, re.sub(r" <.*>", "", first_line(error)))
+    return Outcome(Status.OK, image=data)
+
+
+class OutcomeWriter:
+    """Gathers outcomes into files. A photo and its status are one row, so neither is ever without the other."""
+
+    def __init__(self, store: Store, source: str, size: str) -> None:
+        self.store, self.size, self.constants = store, size, {"source": source, "size": size}
+        self.counts = Counter[str]()
+        self._begin()
+
+    def _begin(self) -> None:
+        self.rows: list[dict[str, Any]] = []
+        self.bytes, self.began = 0, time.monotonic()
+
+    def add(self, photo_id: int, outcome: Outcome) -> None:
+        length = outcome.image and len(outcome.image)
+        self.rows.append(
+            {"photo_id": photo_id, "status": outcome.status.value, "detail": outcome.detail, "bytes": length}
+            | {"tried_at": datetime.now(UTC), "image": outcome.image}
+        )
+        self.bytes += length or 0
+        if self.bytes > FILE_BYTES or time.monotonic() - self.began > SECONDS_PER_FILE:
+            self.flush()
+
+    def doubt_last(self, count: int) -> None:
+        """A source that refuses everything says nothing final about any one photo."""
+        for row in self.rows[-count:]:
+            row["status"] = row["status"] if row["image"] else Status.UNAVAILABLE.value
+
+    def flush(self) -> None:
+        if self.rows:
+            self.counts.update(row["status"] for row in self.rows)
+            name = f"{files.unique_name()}-{len(self.rows)}.parquet"
+            constants = {key: pl.lit(value) for key, value in (self.constants | {"file": name}).items()}
+            rows = pl.DataFrame(self.rows, FETCHED).with_columns(**constants)
+            files.write_parquet(self.store.photos(self.size) / name, rows, compression="uncompressed", statistics=False)
+            write_checksums(self.store, self.size, name, rows)
+        self._begin()

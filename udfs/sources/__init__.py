@@ -1,0 +1,1 @@
+"""Sources: each turns what a user has into the same scanned rows."""

@@ -1,0 +1,1 @@
+"""iNaturalist Open Data."""

@@ -1,0 +1,160 @@
+"""The tables of an iNaturalist Open Data dump, and the pieces of it that one task can read."""
+
+import tarfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import PurePosixPath
+from typing import Any
+
+from upath import UPath
+
+from divshift.config import DateOrder
+from divshift.errors import InputError, Problems
+from divshift.io.streams import open_stream, read_chunks
+from divshift.tables import values
+from divshift.tables.delimited import Column, TableReader
+from divshift.tables.lines import Block
+
+TABLES = {
+    "observations": {
+        "observation_uuid": Column(values.UUID, may_be_blank=False),
+        "observer_id": Column(values.INTEGER),
+        "latitude": Column(values.LATITUDE),
+        "longitude": Column(values.LONGITUDE),
+        "positional_accuracy": Column(values.NUMBER),
+        "taxon_id": Column(values.INTEGER),
+        "quality_grade": Column(values.GRADE),
+        "observed_on": Column(values.DATE),
+    },
+    "photos": {
+        "photo_id": Column(values.INTEGER, may_be_blank=False),
+        "observation_uuid": Column(values.UUID, may_be_blank=False),
+        "observer_id": Column(values.INTEGER),
+        "extension": Column(values.TEXT),
+        "license": Column(values.TEXT),
+    },
+    "taxa": {
+        "taxon_id": Column(values.INTEGER, may_be_blank=False),
+        "ancestry": Column(values.TEXT),
+        "rank_level": Column(values.NUMBER),
+        "name": Column(values.TEXT),
+    },
+    "observers": {
+        "observer_id": Column(values.INTEGER, may_be_blank=False),
+        "login": Column(values.TEXT),
+        "name": Column(values.TEXT),
+    },
+}
+ARCHIVE_ENDINGS = (".tar.gz", ".tgz", ".tar")
+PLAIN_PIECE_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A table's file, a range of bytes in it, or (with no `table`) an archive of them all."""
+
+    path: UPath
+    table: str | None
+    start: int
+    end: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.table or 'archive'}-{self.start:013}"
+
+
+@dataclass(frozen=True)
+class OpenTable:
+    name: str
+    reader: TableReader
+    blocks: Iterator[Block]
+
+
+def is_archive(path: UPath) -> bool:
+    return path.name.lower().endswith(ARCHIVE_ENDINGS) and path.is_file()
+
+
+def find_pieces(dump: UPath) -> list[Piece]:
+    """Check what can be checked of a dump without reading it, and share it out."""
+    if is_archive(dump):
+        return [Piece(dump, None, 0, dump.stat().st_size)]
+    listing = sorted(dump.iterdir(), key=lambda path: path.name)
+    pieces, problems = [], Problems()
+    for table in TABLES:
+        with problems:
+            pieces += _table_pieces(_only_file(dump, table, listing), table)
+    problems.raise_any()
+    return pieces
+
+
+def open_tables(piece: Piece, date_order: DateOrder | None, position: list[Any]) -> Iterator[OpenTable]:
+    """Stream the tables in a piece. The open stream is left in `position`, to measure progress by."""
+    with open_stream(piece.path) as stream:
+        position[:] = [getattr(stream, "fileobj", stream)]
+        if piece.table is None:
+            yield from _open_members(piece.path, stream, date_order)
+            return
+        chunks = read_chunks(stream)
+        head = next(chunks, b"")
+        reader = TableReader(str(piece.path), TABLES[piece.table], head, date_order)
+        if (piece.start, piece.end) == (0, piece.path.stat().st_size):
+            yield OpenTable(piece.table, reader, reader.blocks(chain([head], chunks)))
+        else:
+            end, start = _next_row(stream, piece.end), _next_row(stream, piece.start)
+            yield OpenTable(piece.table, reader, reader.blocks(read_chunks(stream, end - start), start == 0))
+
+
+def _open_members(path: UPath, stream: Any, date_order: DateOrder | None) -> Iterator[OpenTable]:
+    seen = set()
+    with tarfile.open(fileobj=stream, mode="r:") as archive:
+        for member in archive:
+            table = _table_in(PurePosixPath(member.name).name)
+            if table is None or not member.isfile():
+                continue
+            where = f"{path} ({member.name})"
+            if table in seen:
+                raise InputError(f"{where}: the archive holds {table} twice. Give the archive of one dump.")
+            seen.add(table)
+            # Reading the stream itself saves the copies that `extractfile` makes.
+            stream.seek(member.offset_data)
+            chunks = read_chunks(stream, member.size)
+            head = next(chunks, b"")
+            reader = TableReader(where, TABLES[table], head, date_order)
+            yield OpenTable(table, reader, reader.blocks(chain([head], chunks)))
+    for _ in read_chunks(stream):
+        pass  # gzip's checksum is at the very end.
+    if missing := TABLES.keys() - seen:
+        raise InputError(f"{path}: the archive has no {min(missing)}.csv. Give a whole Open Data archive.")
+
+
+def _table_in(file_name: str) -> str | None:
+    table, _, ending = file_name.lower().removesuffix(".gz").partition(".")
+    return table if table in TABLES and ending in ("csv", "tsv", "txt") else None
+
+
+def _only_file(dump: UPath, table: str, listing: list[UPath]) -> UPath:
+    found = [path for path in listing if _table_in(path.name) == table]
+    if not found:
+        raise InputError(f"{dump}: there is no {table}.csv or {table}.csv.gz. Add it from the same dump.")
+    if len(found) > 1:
+        raise InputError(f"{dump}: {found[0].name} and {found[1].name} are both there. Keep only one.")
+    return found[0]
+
+
+def _table_pieces(path: UPath, table: str) -> list[Piece]:
+    with open_stream(path) as stream:
+        reader = TableReader(str(path), TABLES[table], next(read_chunks(stream), b""))
+    size = path.stat().st_size
+    # Only where every line end is a row end can a task begin in the middle.
+    splits = not (path.suffix.lower() == ".gz" or reader.header.quoted or reader.bare_returns)
+    stride = PLAIN_PIECE_BYTES if splits and table in ("observations", "photos") else size
+    return [Piece(path, table, start, min(start + stride, size)) for start in range(0, size, stride)]
+
+
+def _next_row(stream: Any, offset: int) -> int:
+    """Move to the first row that starts at or after an offset."""
+    stream.seek(max(offset - 1, 0))
+    if offset:
+        stream.readline()
+    return stream.tell()

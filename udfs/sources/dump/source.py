@@ -1,0 +1,102 @@
+"""Streams the pieces of a dump.
+
+An archive's tables come in any order, so reading observations does not wait for the taxa.
+`sift_file` later applies what could not be known while streaming.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any, Self
+
+import polars as pl
+from upath import UPath
+
+from divshift.config import Config, DateOrder
+from divshift.io import files
+from divshift.io.threads import map_ahead, usable_cores
+from divshift.tables.lines import Block
+from divshift.udfs.sources.cleaning import row_rules
+from divshift.udfs.sources.dump.key_filter import KeyFilter
+from divshift.udfs.sources.dump.pieces import OpenTable, Piece, find_pieces, is_archive, open_tables
+from divshift.udfs.sources.scan import Output, ScanPlan, check_scan, clean_observations, output_of, save_taxa, write_all
+from divshift.udfs.sources.source import RunTasks, Source
+from divshift.udfs.sources.taxa import roll_up
+
+# Inflating takes one thread, and about this many parsers keep up with it.
+MAX_PARSERS = 3
+
+
+@dataclass(frozen=True)
+class Dump(Source):
+    pieces: list[Piece]
+    date_order: DateOrder | None
+
+    @classmethod
+    def find(cls, config: Config) -> Self | None:
+        path = files.locate(config.source.dump)
+        return cls(find_pieces(path), config.source.date_order) if is_archive(path) or path.is_dir() else None
+
+    def check(self, thorough: bool = False) -> list[str]:
+        """Finding a folder's pieces has checked their headers."""
+        if self.pieces[0].table or not thorough:
+            return []
+        first = next(open_tables(self.pieces[0], self.date_order, []))
+        return [f"In the archive, only the header of {first.name} was looked at. The others lie too deep"]
+
+    def files(self) -> list[UPath]:
+        return list(dict.fromkeys(piece.path for piece in self.pieces))
+
+    def scan(self, plan: ScanPlan, run: RunTasks) -> Counter[str]:
+        counts = run(partial(scan_piece, plan, False), [piece for piece in self.pieces if piece.table != "photos"])
+        if "photos.rows" not in counts:
+            check_scan(plan, counts)
+            with_photos = [piece for piece in self.pieces if piece.table in ("photos", None)]
+            counts.update(run(partial(scan_piece, plan, True), with_photos))
+        return counts
+
+
+def scan_piece(plan: ScanPlan, photos_only: bool, piece: Piece) -> Counter[str]:
+    """Read a piece, or only its photos."""
+    counts, position = Counter[str](), list[Any]()
+    for table in open_tables(piece, plan.source.date_order, position):
+        is_photos = table.name == "photos"
+        # Photos that come before their observations are left for a second pass.
+        if (photos_only and not is_photos) or (is_photos and not (photos_only or "observations.rows" in counts)):
+            continue
+        taxa_known = photos_only or "taxa.rows" in counts
+        process = _processor(plan, table, taxa_known)
+        report = partial(_report, plan, piece, position[0])
+        # The empty block gives every output its schema, even if the table has no rows.
+        outputs = map_ahead(process, chain(table.blocks, [Block(b"", None)]), min(MAX_PARSERS, usable_cores()))
+        counts.update(write_all(plan, table.name, outputs, piece.name, report))
+        if table.name == "taxa":
+            save_taxa(plan, *roll_up(plan.raw("taxa"), plan.filters.taxon))
+        if photos_only:
+            break
+    return counts
+
+
+def _processor(plan: ScanPlan, table: OpenTable, taxa_known: bool) -> Callable[[Block], Output]:
+    reader = table.reader
+    if table.name == "observations":
+        rules = row_rules(plan.filters, plan.today)
+        return lambda block: clean_observations(reader.parse(block), rules, plan.cover)
+    if table.name == "photos":
+        column = reader.header.columns.index("observation_uuid")
+        select = partial(KeyFilter(_wanted_uuids(plan, taxa_known)).select, column=column)
+        return lambda block: output_of("photos", reader.parse(block, select))
+    return lambda block: output_of(table.name, reader.parse(block))
+
+
+def _wanted_uuids(plan: ScanPlan, taxa_known: bool) -> Iterator[pl.Series]:
+    clade = files.read_parquet(plan.folder / "taxa.parquet").filter("in_clade") if taxa_known else None
+    for path in plan.raw_files("observations"):
+        rows = files.read_parquet(path, ["observation_uuid", "taxon_id"])
+        yield (rows if clade is None else rows.join(clade, on="taxon_id", how="semi"))["observation_uuid"]
+
+
+def _report(plan: ScanPlan, piece: Piece, file: Any) -> None:
+    files.write_json(plan.folder / "progress" / f"{piece.name}.json", file.tell() - piece.start)

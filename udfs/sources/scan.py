@@ -1,0 +1,150 @@
+"""What every source's scan shares: writing the rows that may be kept, and counting the others."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import date
+
+import polars as pl
+from upath import UPath
+
+from divshift.config import Filters, SourceConfig
+from divshift.errors import InputError
+from divshift.io import files
+from divshift.tables.delimited import Parsed, describe_malformed
+from divshift.udfs.layers.cover import Cover
+from divshift.udfs.sources.cleaning import TAXON_RULES, apply_rules, tidy
+from divshift.udfs.sources.taxa import one_row_each
+
+ROWS_PER_FILE = 1_000_000
+# With this many malformed rows, a piece that is past the limit is refused without reading on.
+MALFORMED_ENOUGH = 100_000
+SECONDS_BETWEEN_REPORTS = 2
+
+Output = tuple[dict[str, pl.DataFrame], Counter[str]]
+
+
+@dataclass(frozen=True)
+class ScanPlan:
+    source: SourceConfig
+    filters: Filters
+    cover: Cover
+    today: date
+    folder: UPath
+
+    def raw_folder(self, table: str) -> UPath:
+        return self.folder / "raw" / table
+
+    def raw_files(self, table: str) -> list[UPath]:
+        return files.parquet_files(self.raw_folder(table))
+
+    def raw(self, table: str) -> pl.DataFrame:
+        return pl.concat(map(files.read_parquet, self.raw_files(table)))
+
+
+def save_taxa(plan: ScanPlan, lookup: pl.DataFrame, species: pl.DataFrame) -> None:
+    files.write_parquet(plan.folder / "taxa.parquet", lookup, compression="lz4")
+    files.write_parquet(plan.folder / "species" / "species.parquet", species, compression="snappy")
+
+
+def sift_file(plan: ScanPlan, path: UPath) -> Counter[str]:
+    """Finish a file of streamed rows, now that every table has been read."""
+    rows, table = files.read_parquet(path), path.parent.name
+    if table == "photos":
+        if "attribution" not in rows.columns:
+            rows = _credit(rows, one_row_each(plan.raw("observers"), "observer_id"))
+        counts = Counter[str]()
+    else:
+        taxa = files.read_parquet(plan.folder / "taxa.parquet")
+        rows, dropped = apply_rules(rows.join(taxa, on="taxon_id", how="left"), TAXON_RULES)
+        counts = Counter({f"observations.{reason}": count for reason, count in dropped.items()})
+        rows = rows.drop("in_clade")
+    if table == "observations":
+        # Neighbours meet the same polygons, which then stay in the processor's cache.
+        rows = rows.sort((pl.col("latitude") * 8).floor(), "longitude")
+    if table == "far":
+        counts["observations.outside_regions"] = len(rows)
+    else:
+        files.write_parquet(plan.folder / table / path.name, rows, compression="snappy", row_group_size=100_000)
+        counts[f"{table}.scanned"] = len(rows)
+    return counts
+
+
+def check_scan(plan: ScanPlan, counts: Counter[str]) -> None:
+    """Refuse a table with too many malformed rows."""
+    for table in [key.removesuffix(".malformed") for key in +counts if key.endswith(".malformed")]:
+        examples = next(filter(len, map(files.read_parquet, plan.raw_files(f"malformed/{table}"))))
+        _check_malformed(plan, counts[f"{table}.malformed"], counts[f"{table}.rows"], examples)
+
+
+def save_malformed(plan: ScanPlan, folder: UPath) -> None:
+    for path in plan.raw_files("malformed"):
+        files.write_bytes(folder / f"{path.parent.name}-{path.name}", path.read_bytes())
+
+
+def _check_malformed(plan: ScanPlan, malformed: int, rows: int, examples: pl.DataFrame) -> None:
+    if malformed > (limit := plan.source.max_malformed) * rows:
+        raise InputError(
+            f"{examples['file'][0]}: {malformed:,} of {rows:,} rows are malformed, over the limit of "
+            f"{limit:.2%}. Mend them, or raise source.max_malformed.{describe_malformed(examples)}"
+        )
+
+
+def output_of(table: str, parsed: Parsed) -> Output:
+    malformed = len(parsed.malformed)
+    counts = Counter(rows=len(parsed.rows) + parsed.passed_over + malformed, malformed=malformed)
+    return {table: parsed.rows, f"malformed/{table}": parsed.malformed}, counts
+
+
+def clean_observations(parsed: Parsed, rules: dict[str, pl.Expr], cover: Cover) -> Output:
+    frames, counts = output_of("observations", parsed)
+    passing, dropped = apply_rules(parsed.rows, rules)
+    near = cover.holds(passing["longitude"].to_numpy(), passing["latitude"].to_numpy())
+    frames["observations"] = tidy(passing.filter(near))
+    # Of a far-away row only the taxon matters, to say which rule it failed first.
+    frames["far"] = passing.select("taxon_id").filter(~near)
+    counts.update(dropped)
+    return frames, counts
+
+
+def _credit(photos: pl.DataFrame, observers: pl.DataFrame) -> pl.DataFrame:
+    credits = observers.select("observer_id", attribution=pl.coalesce("name", "login"))
+    return photos.join(credits, on="observer_id", how="left").select(
+        "photo_id",
+        pl.col("observation_uuid").str.to_lowercase(),
+        "extension",
+        pl.col("license").str.to_uppercase(),
+        "attribution",
+    )
+
+
+def write_all(
+    plan: ScanPlan, table: str, outputs: Iterable[Output], stem: str, report: Callable[[], None] = lambda: None
+) -> Counter[str]:
+    """Gather a table's outputs into files, and add up their counts. A retried task writes the same names."""
+    counts, waiting_rows, written = Counter[str](), Counter[str](), Counter[str]()
+    waiting = defaultdict[str, list[pl.DataFrame]](list)
+    reported = time.monotonic()
+
+    def flush(name: str) -> None:
+        path = plan.raw_folder(name) / f"{stem}-{written[name]:05}.parquet"
+        files.write_parquet(path, pl.concat(waiting.pop(name)), compression="snappy", statistics=False)
+        written[name], waiting_rows[name] = written[name] + 1, 0
+
+    for frames, tally in outputs:
+        counts.update(tally)
+        if counts["malformed"] > MALFORMED_ENOUGH and tally["malformed"]:
+            _check_malformed(plan, counts["malformed"], counts["rows"], frames[f"malformed/{table}"])
+        for name, rows in frames.items():
+            if len(rows) or name not in waiting:
+                waiting[name].append(rows)
+            waiting_rows[name] += len(rows)
+            if waiting_rows[name] >= ROWS_PER_FILE * (16 if name == "far" else 1):
+                flush(name)
+        if time.monotonic() - reported > SECONDS_BETWEEN_REPORTS:
+            reported = time.monotonic()
+            report()
+    for name in list(waiting):
+        flush(name)
+    return Counter({f"{table}.{reason}": count for reason, count in counts.items()})
