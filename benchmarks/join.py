@@ -20,7 +20,8 @@ from divshift.jobs.spark.session import ROWS_PER_TASK, sized_for
 from divshift.jobs.spark.tasks import for_each_task
 from divshift.jobs.steps.observations import in_bands
 from divshift.jobs.steps.polygon_join import join_polygons
-from divshift.udfs.layers.layers import cut_polygons, describe_layers
+from divshift.udfs.layers.layers import describe_layers
+from divshift.udfs.layers.polygons.joining import with_planes
 from divshift.udfs.writing import write_observations
 
 
@@ -32,13 +33,18 @@ def main(millions: float = 4.5, sample: int = 20_000) -> None:
     points = points.filter(pl.col("latitude").is_between(24, 69)).head(4_000_000)
     # A stretch of neighbours, so that the peer's tiles hold as many points each as they would in all.
     some = points.sort("latitude").slice(len(points) // 3, sample)
-    pieces = cut_polygons(layers)[1]
-    for name, rows in (("points", points), ("sample", some), ("pieces", pieces)):
+    cut = layers.cut()
+    for name, rows in (
+        ("points", with_planes(points, layers.polygons)),
+        ("sample", some),
+        ("pieces", cut.pieces),
+        ("edges", cut.edges),
+    ):
         rows.write_parquet(folder / name / "all.parquet", row_group_size=100_000, mkdir=True)
 
     def ours() -> None:
         rows = join_polygons(
-            *(parquet.read(spark, UPath(folder, name)) for name in ("points", "pieces")), layers.polygons
+            *(parquet.read(spark, UPath(folder, name)) for name in ("points", "pieces", "edges")), layers.polygons
         )
         parquet.write(rows, UPath(folder, "located"))
         columns = ["observation_uuid", "latitude", "longitude", "region", *layers.types]

@@ -33,6 +33,8 @@ def show_release(release: Release) -> None:
     nulls = [f"{count:,} in {', '.join(names)}" for count, names in by_count.items() if count]
     if nulls:
         print(fill(printable(f"Observations with no value: {'; '.join(nulls)}."), 110))
+    if snapped := [f"{count:,} in {name}" for name, count in manifest.get("snapped", {}).items() if count]:
+        print(fill(f"Observations in no polygon, which were snapped to the nearest: {'; '.join(snapped)}.", 110))
     for event in manifest["config"]["events"]:
         query = f'SELECT DISTINCT year FROM observations WHERE "{event}" IS NULL ORDER BY year'
         if years := ", ".join(map(str, benchmark.frame(query)["year"])):

@@ -11,7 +11,7 @@ from divshift.jobs.spark.session import enable_sedona, spark_session
 from divshift.jobs.steps.inputs import checked_layers
 from divshift.jobs.steps.partitions import check_conditions
 from divshift.stats.remedies.registry import chosen_remedies
-from divshift.udfs.layers.layers import Layers, cut_polygons
+from divshift.udfs.layers.layers import Layers
 from divshift.udfs.sources.registry import find_source
 from divshift.upkeep.dated_dumps import with_dump_chosen
 
@@ -43,7 +43,7 @@ def _check(path: Place, overrides: Sequence[str]) -> Iterator[str]:
             yield f"The headers of {dated.source.dump}"
         with problems:
             layers = checked_layers(config)
-            cut_polygons(layers)
+            layers.cut()
             yield f"The regions, and {len(layers.others)} layers that overlap them"
         if can_start:
             with problems:

@@ -4,7 +4,16 @@ from datetime import date
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from divshift.identity import PLACE, Decides, digest, settings
 
@@ -20,6 +29,17 @@ DateOrder = Literal["dmy", "mdy"]
 CellGrid = Literal["equal_area", "geolifeclef"]
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError('it should be an encoding, such as "cp1252", "latin-1" or "utf-16"') from None
+    return name
+
+
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -32,6 +52,8 @@ class SourceConfig(Section):
     grade: Annotated[Grade | None, Decides.SCAN] = None
     max_shrink: Annotated[Share, Decides.MANIFEST] = 0.02
     date_order: Annotated[DateOrder | None, Decides.SCAN] = None
+    encoding: Annotated[Encoding | None, Decides.SCAN] = None
+    columns: Annotated[dict[str, str], Decides.SCAN] = {}
     synthetic: Annotated[bool, Decides.MANIFEST] = False
 
 
@@ -61,6 +83,7 @@ class LayerConfig(Section):
     table: Annotated[str | None, Decides.OBSERVATIONS] = None
     band: Annotated[PositiveInt, Decides.OBSERVATIONS] = 1
     crs: Annotated[str | None, Decides.OBSERVATIONS] = None
+    encoding: Annotated[Encoding | None, Decides.OBSERVATIONS] = None
     snap_m: Annotated[SnapMetres | None, Decides.OBSERVATIONS] = None
     nodata: Annotated[list[float], Decides.OBSERVATIONS] = []
     water: Annotated[list[int | str], Decides.RESULTS] = []
@@ -71,8 +94,9 @@ class Regions(Section):
     field: Annotated[str, Decides.SCAN]
     table: Annotated[str | None, Decides.SCAN] = None
     crs: Annotated[str | None, Decides.SCAN] = None
-    snap_m: Annotated[SnapMetres, Decides.SCAN]
-    keep: Annotated[list[str], Field(min_length=1), Decides.SCAN]
+    encoding: Annotated[Encoding | None, Decides.SCAN] = None
+    snap_m: Annotated[SnapMetres, Decides.SCAN] = 0
+    keep: Annotated[list[Annotated[str, Field(coerce_numbers_to_str=True)]], Field(min_length=1), Decides.SCAN]
 
 
 class Split(Section):
@@ -164,6 +188,7 @@ class Patches(Section):
     rasters: dict[str, PatchRaster] = {}
     size: Annotated[int, Field(ge=8, le=1024), Decides.PATCHES] = 256
     metres: Annotated[PositiveFloat, Decides.PATCHES] = 1
+    max_blank: Annotated[Share, Decides.NOTHING] = 0.5
 
     @property
     def contents(self) -> dict[str, PatchRaster]:

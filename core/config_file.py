@@ -31,7 +31,7 @@ def load_config(path: Place, overrides: Sequence[str] = ()) -> Config:
 def config_from(preset: Toml, own: Toml, overrides: Sequence[str], where: str) -> Config:
     for override in overrides:
         own = _merge(own, _parse_override(override))
-    config = _validate(_merge(preset, own), where)
+    config = _validate(_with_snapping(_merge(preset, own)), where)
     return _check_pairs(config, set(own.get("biases", {})), where)
 
 
@@ -128,11 +128,12 @@ def _anchor(path: str, folder: UPath) -> UPath:
 
 
 def _anchor_paths(table: Toml, folder: UPath) -> Toml:
-    def entries(section: object) -> list[Any]:
-        return list(section.values()) if isinstance(section, dict) else []
-
     bands = table["patches"].get("rasters") if isinstance(table.get("patches"), dict) else None
-    for section in (*map(table.get, ("source", "regions", "patches")), *entries(table.get("layers")), *entries(bands)):
+    for section in (
+        *map(table.get, ("source", "regions", "patches")),
+        *_entries(table.get("layers")),
+        *_entries(bands),
+    ):
         for key in ("dump", "photos", "taxa", "path", "folder"):
             if isinstance(section, dict) and isinstance(section.get(key), str):
                 section[key] = str(_anchor(section[key], folder))
@@ -145,6 +146,19 @@ def _merge(base: Toml, changes: Toml) -> Toml:
         both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
         merged[key] = _merge(base[key], value) if both_tables else value
     return merged
+
+
+def _with_snapping(table: Toml) -> Toml:
+    """A preset asks for snapping by the field of a layer, so that it does not carry over to a user's own."""
+    metres = {field.lower(): distance for field, distance in table.pop("snap_m_by_field", {}).items()}
+    for layer in (table.get("regions"), *_entries(table.get("layers"))):
+        if isinstance(layer, dict) and (field := str(layer.get("field")).lower()) in metres:
+            layer.setdefault("snap_m", metres[field])
+    return table
+
+
+def _entries(section: object) -> list[Any]:
+    return list(section.values()) if isinstance(section, dict) else []
 
 
 def _validate(table: Toml, where: str) -> Config:

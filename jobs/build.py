@@ -8,7 +8,6 @@ from collections import Counter
 from concurrent.futures import Future
 from dataclasses import replace
 
-import polars as pl
 from pyspark.sql import SparkSession
 
 from divshift import progress
@@ -23,8 +22,8 @@ from divshift.jobs.steps.partitions import check_conditions
 from divshift.jobs.steps.reuse import reused_release
 from divshift.jobs.steps.scan import scanned
 from divshift.store import Draft, Release, Store
-from divshift.udfs.layers.cover import Cover
-from divshift.udfs.layers.layers import cut_polygons, outline
+from divshift.udfs.layers.layers import Layers
+from divshift.udfs.layers.polygons.joining import Cut
 
 
 def build(config: Config, store: Store, spark: SparkSession | None = None) -> Release:
@@ -43,7 +42,7 @@ def build_release(
 
     earlier = store.find(observations_key=inputs.observations_key)
     # While the JVM starts.
-    cut = None if earlier else in_background(cut_polygons, inputs.layers)
+    cut = None if earlier else in_background(Layers.cut, inputs.layers)
     with store.draft() as draft, spark_session(config, store, spark, brief=inputs.is_small) as spark:
         enable_sedona(spark)
         check_conditions(spark, config, inputs.layers.types)
@@ -59,24 +58,19 @@ def build_release(
 
 
 def _build_observations(
-    spark: SparkSession,
-    inputs: Inputs,
-    cut: Future[tuple[Cover, pl.DataFrame]],
-    store: Store,
-    draft: Draft,
-    successor_of: Release | None,
+    spark: SparkSession, inputs: Inputs, cutting: Future[Cut], store: Store, draft: Draft, successor_of: Release | None
 ) -> Facts:
     config, layers = inputs.config, inputs.layers
     with progress.step("Cutting polygons"):
-        cover, pieces = cut.result()
-        files.write_parquet(draft.table("outline") / "outline.parquet", outline(pieces, layers))
-    with scanned(spark, store, inputs, cover) as scan:
+        cut = cutting.result()
+        files.write_parquet(draft.table("outline") / "outline.parquet", cut.outline)
+    with scanned(spark, store, inputs, cut.cover) as scan:
         if successor_of:
             check_not_shrunk(config, scan.rows, successor_of)
         scanned_counts = scan.of("observations")
         check_enough(config, scanned_counts)
         with sized_for(spark, scanned_counts["scanned"], ROWS_PER_TASK):
-            located = stages.locate(spark, scan, pieces, layers, draft)
+            located = stages.locate(spark, scan, cut, layers, draft)
             check_enough(config, scanned_counts + located.dropped)
             stages.write_species(spark, scan, config, draft)
             kept = stages.write_observations(spark, config, layers, draft)
@@ -87,7 +81,9 @@ def _build_observations(
         inputs.check_unchanged()
         stages.write_funnel(funnel, draft)
         files.copy_table(scan.folder / "malformed", draft.table("malformed"))
-        return Facts(scan.rows, photo_funnel, kept.nulls, {layer.name: layer.kind for layer in layers.others})
+        return Facts(
+            scan.rows, photo_funnel, kept.nulls, {layer.name: layer.kind for layer in layers.others}, kept.snapped
+        )
 
 
 if __name__ == "__main__":

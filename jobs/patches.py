@@ -64,9 +64,12 @@ def _pack(
         members = tables["partitions"].select(number, "name", "split").distinct()
         pack = folder / files.unique_name()
         counts = write_pack(plan_shards(members, places, release, config, "left"), pack, with_patches)
-    if counts["empty"] == counts["photos"]:
+    if counts["empty"] == counts["photos"] or counts["empty"] > settings.max_blank * counts["photos"]:
         files.remove(pack)
-        raise InputError(f"No observation has a patch. Check patches.{'folder' if settings.folder else 'rasters'}.")
+        raise InputError(
+            f"{counts['empty']:,} of the {counts['photos']:,} observations have no patch. "
+            f"Check patches.{'folder' if settings.folder else 'rasters'}, or raise patches.max_blank."
+        )
     shards.finish_pack(pack)
     return counts
 

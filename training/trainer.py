@@ -9,6 +9,7 @@ from divshift import progress
 from divshift.config import TOP_CLASSES, Config
 from divshift.config_file import read_preset
 from divshift.io import files
+from divshift.photos.images import DECODING
 from divshift.stats.task import Task
 from divshift.store import Release
 from divshift.store.schemas import PREDICTIONS
@@ -41,7 +42,7 @@ class Trainer:
         if training.frozen or training.of_places:
             recipe["optimiser"] = "AdamW"
         if not training.of_places:
-            return {"recipe": recipe, "size": self.config.photos.size}
+            return {"recipe": recipe, "size": self.config.photos.size, "decoding": DECODING}
         cut = self.stream().folder.name if training.inputs == "patches" else None
         return {
             "recipe": recipe,

@@ -12,12 +12,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 from upath import UPath
 
 from divshift.config import Partition
 from divshift.io import files
 from divshift.store.schemas import PARTITIONS
 from divshift.udfs.layers.layers import Layers, with_values
+from divshift.udfs.layers.polygons.joining import with_planes
+from divshift.udfs.layers.polygons.layer import PolygonLayer
 from divshift.udfs.quotas import draw_quotas
 
 WKB_POINT = np.dtype([("little_endian", "u1"), ("kind", "<u4"), ("x", "<f8"), ("y", "<f8")])
@@ -36,16 +39,30 @@ def split_column(number: int) -> str:
     return f"_split_{number}"
 
 
+def snapped_column(layer: str) -> str:
+    return f"_snapped_{layer}"
+
+
+def write_with_planes(folder: UPath, layers: list[PolygonLayer], path: UPath) -> Counter[str]:
+    """A scanned file, with what the polygon join needs."""
+    rows = with_planes(files.read_parquet(path), layers)
+    files.write_parquet(folder / path.name, rows, compression="snappy", row_group_size=100_000)
+    return Counter(rows=len(rows))
+
+
 def write_observations(
     folder: UPath, columns: list[str], layers: Layers | None, rows: pa.Table, task: int
 ) -> Counter[str]:
-    """Add the layers' values and the point. Counts each column's values."""
+    """Add the layers' values and the point. Counts each column's values, and the points that were snapped."""
     # From north to south, as rasters are stored.
     rows = rows.take(np.argsort(-rows["latitude"].to_numpy()))
     table = with_values(rows, layers or ()).select(columns)
     for (region,), part in table.with_columns(_points(table)).partition_by("region", as_dict=True).items():
         _write(folder, "region", region, task, part.drop("region"), metadata={"geo": json.dumps(GEOPARQUET)})
-    return Counter(table.count().row(0, named=True))
+    snapped = {
+        name: pc.sum(rows[name]).as_py() or 0 for name in rows.column_names if name.startswith(snapped_column(""))
+    }
+    return Counter(table.count().row(0, named=True) | snapped)
 
 
 def write_partitions(

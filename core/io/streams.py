@@ -56,3 +56,14 @@ def read_chunks(stream: IO[bytes] | BufferedIOBase, length: int | None = None) -
         yield chunk
     if length:
         raise EOFError(f"{length} bytes are missing")
+
+
+def zip_members(archive: UPath) -> list[UPath]:
+    try:
+        with archive.open("rb") as file, zipfile.ZipFile(file) as packed:
+            names = [name for name in sorted(packed.namelist()) if not name.startswith(("__MACOSX", "/"))]
+    except zipfile.BadZipFile as error:
+        raise InputError(
+            f"{archive}: the file is cut short or damaged ({first_line(error)}). Download it again."
+        ) from None
+    return [archive / name for name in names if not name.endswith("/")]

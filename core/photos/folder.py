@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
 import polars as pl
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
 from upath import UPath
 
 from divshift.errors import InputError, first_line
@@ -52,7 +51,7 @@ class PhotoFolder:
         def decode(photo: tuple[int, str]) -> images.Pixels | None:
             try:
                 with (self.folder / photo[1]).open("rb") as file:
-                    return _upright(file.read(MAX_BYTES), at_least)
+                    return images.decode(file.read(MAX_BYTES), at_least)
             except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
                 self.unreadable[photo[0]] = first_line(error).partition(" <")[0]
                 return None
@@ -65,13 +64,6 @@ class PhotoFolder:
             raise InputError(
                 f"{self.folder}: none of its photos can be read ({self.unreadable[-1]}). Save them as JPEG."
             )
-
-
-def _upright(data: bytes, at_least: int) -> images.Pixels:
-    image = images.open_image(data)
-    if image.getexif().get(ExifTags.Base.Orientation, 1) == 1:
-        return images.decode(data, at_least)
-    return np.array(ImageOps.exif_transpose(image).convert("RGB"))
 
 
 def _from_table(path: UPath, photos: pl.DataFrame) -> pl.DataFrame:

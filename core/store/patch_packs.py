@@ -6,6 +6,7 @@ import divshift
 from divshift import identity
 from divshift.config import Patches
 from divshift.errors import InputError
+from divshift.identity import Decides
 from divshift.io import files
 from divshift.store import Release, shards
 
@@ -31,4 +32,4 @@ def find_patches(release: Release, patches: Patches) -> UPath:
 
 
 def _note(release: Release, patches: Patches) -> UPath:
-    return release.shards / f"patches-{identity.digest(patches.model_dump())}.json"
+    return release.shards / f"patches-{identity.digest(identity.settings(patches, Decides.PATCHES, places=True))}.json"

@@ -1,21 +1,38 @@
 """The one reader of users' tables. Every row comes out as a value or as a reason why it is malformed."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
+from threading import Lock
 from typing import Any
 
 import numpy as np
 import polars as pl
 from upath import UPath
 
-from divshift.config import DateOrder
+from divshift.config import SourceConfig
 from divshift.errors import InputError, first_line
-from divshift.io.streams import open_stream, read_chunks
-from divshift.tables.lines import Block, Header, Offsets, Rows, assume_header, at, find_header, whole_rows
-from divshift.tables.values import BLANKS, TEXT, AmbiguousValue, Kind
+from divshift.tables.converted import text_chunks
+from divshift.tables.dates import DATE, EVENT_DATE
+from divshift.tables.kind import BLANKS, AmbiguousValue, Kind, Spelling
+from divshift.tables.lines import (
+    Block,
+    Header,
+    Offsets,
+    Rows,
+    assume_header,
+    at,
+    candidate_headers,
+    find_header,
+    has_bare_returns,
+    whole_rows,
+)
 
 MAX_QUOTED_BYTES = 500
+BAD_BYTE = "\uffff"  # No text holds this.
 MALFORMED = {"file": pl.String, "line": pl.Int64, "reason": pl.String, "text": pl.String}
 NONE_MALFORMED = pl.DataFrame(schema=MALFORMED)
 
@@ -43,12 +60,15 @@ class TableReader:
         where: str,
         columns: Mapping[str, Column],
         head: bytes,
-        date_order: DateOrder | None = None,
+        source: SourceConfig | None = None,
         by_position: bool = False,
+        again: Callable[[], Iterable[bytes]] | None = None,
     ) -> None:
-        self.where, self.date_order = where, date_order
-        # Spreadsheets on old Macs end their lines with a carriage return alone.
-        self.bare_returns = b"\n" not in head
+        """`again` gives the whole file's chunks anew, should a value need the rest of it to be understood."""
+        self.where, self.source, self.again = where, source, again or (lambda: [head])
+        self._signs: dict[str, set[str]] | None = None
+        self._surveying = Lock()
+        self.bare_returns = has_bare_returns(head)
         required = [name for name, column in columns.items() if not column.may_be_absent]
         self.header: Header = (assume_header if by_position else find_header)(
             self._with_newlines(head), required, where
@@ -71,21 +91,27 @@ class TableReader:
         rows, width = Rows(block, self.header, self.where), len(self.header.columns)
         whole, ragged = np.flatnonzero(rows.fields == width), np.flatnonzero(rows.fields != width)
         chosen = select(rows, whole) if select else whole
-        text = self._split(block.data if len(chosen) == len(rows) else b"".join(rows.text(chosen)), block)
+        data = block.data if len(chosen) == len(rows) else b"".join(rows.text(chosen))
+        text, is_utf8 = self._split(data, block)
+
+        def place(row: int) -> str:
+            return at(self.where, rows.lines(rows.starts[chosen[row : row + 1]])[0])
+
+        for column in () if is_utf8 else text:
+            if len(bad := column.str.contains(BAD_BYTE, literal=True).arg_true()):
+                raise InputError(f"{place(bad[0])}: {column.name} is not {self._encoding_and_fix}")
         try:
             values, faults = self._convert(text)
         except AmbiguousValue as doubt:
-            row = chosen[doubt.row : doubt.row + 1]
-            raise InputError(
-                f"{at(self.where, rows.lines(rows.starts[row])[0])}: {doubt.args[-1]} "
-                f"can be read in two ways. {doubt.fix}"
-            ) from None
+            raise InputError(f"{place(doubt.row)}: {doubt.args[-1]} can be read in two ways. {doubt.fix}") from None
         reasons = {row: f"has {rows.fields[row]} fields, not {width}" for row in ragged.tolist()}
         reasons |= {int(chosen[row]): reason for row, reason in faults.items()}
-        if faults:
-            values = values.filter(~pl.int_range(pl.len()).is_in(list(faults)))
+        blank = values.select(pl.all_horizontal(pl.all().is_null())).to_series().arg_true().to_numpy()
+        empty = [row for row, line in zip(blank.tolist(), rows.text(chosen[blank]), strict=True) if _is_empty(line)]
+        if unused := sorted({*faults, *empty}):
+            values = values.filter(~pl.int_range(pl.len()).is_in(unused))
         malformed = self._malformed(rows, reasons) if reasons else NONE_MALFORMED
-        starts = np.delete(rows.starts[chosen], list(faults))
+        starts = np.delete(rows.starts[chosen], unused)
         return Parsed(values, malformed, len(whole) - len(chosen), lambda: rows.lines(starts))
 
     def _with_newlines(self, chunk: bytes) -> bytes:
@@ -93,7 +119,7 @@ class TableReader:
 
     def _parse_if_clean(self, block: Block) -> pl.DataFrame | None:
         """Most blocks have no flaw at all, and are read in less than half the time by not looking for where one is."""
-        if self.header.quoted and b'"' in block.data:
+        if (self.header.quoted and b'"' in block.data) or self._has_commas:
             return None
         try:
             # Unused columns are read too, since only then is a row with too many fields an error.
@@ -104,7 +130,8 @@ class TableReader:
         separators = np.count_nonzero(np.frombuffer(block.data, np.uint8) == ord(self.header.separator))
         blanks = tuple(parsed[name].null_count() if column.may_be_blank else 0 for name, column in self.columns.items())
         is_clean = separators == len(parsed) * (parsed.width - 1) and values.null_count().row(0) == blanks
-        return values if is_clean else None
+        may_be_empty = min(blanks) > 0
+        return values if is_clean and not may_be_empty else None
 
     def _read_csv(self, data: bytes, typed: bool) -> pl.DataFrame:
         schema = {
@@ -124,13 +151,48 @@ class TableReader:
         )
         return (rows if typed else rows.select(list(self.columns))).collect()
 
-    def _split(self, data: bytes, block: Block) -> pl.DataFrame:
+    def _split(self, data: bytes, block: Block) -> tuple[pl.DataFrame, bool]:
+        """The used columns as text, and whether all the bytes were UTF-8."""
         try:
-            return self._read_csv(data, typed=False)
+            data.isascii() or data.decode()
+            is_utf8 = True
+        except UnicodeDecodeError:
+            data, is_utf8 = re.sub("[\udc80-\udcff]", BAD_BYTE, data.decode(errors="surrogateescape")).encode(), False
+        try:
+            return self._read_csv(data, typed=False), is_utf8
         except pl.exceptions.ComputeError as error:
-            raise InputError(
-                f"{at(self.where, block.line)} or later: {first_line(error)}. Save the table as UTF-8 text."
-            ) from None
+            raise InputError(f"{at(self.where, block.line)} or later: {first_line(error)}. Save it again.") from None
+
+    @property
+    def _encoding_and_fix(self) -> str:
+        if self.source is None:
+            return "UTF-8. Save the table as UTF-8."
+        return (
+            f'{self.source.encoding or "UTF-8"}. Set source.encoding, such as "cp1252" for a spreadsheet\'s plain CSV.'
+        )
+
+    def _spelling(self, name: str) -> Spelling:
+        if self.source and self.source.date_order and self.columns[name].kind in (DATE, EVENT_DATE):
+            return Spelling(partial(list, [self.source.date_order]))
+        return Spelling(lambda: self._survey()[name], lambda: set().union(*self._survey().values()))
+
+    def _survey(self) -> dict[str, set[str]]:
+        """What each column shows of its spelling, over the whole file, so that no block decides for itself."""
+        with self._surveying:
+            if self._signs is None:
+                signs: dict[str, set[str]] = {name: set() for name in self.columns}
+                for block in self.blocks(iter(self.again())):
+                    rows = Rows(block, self.header, self.where)
+                    whole = b"".join(rows.text(np.flatnonzero(rows.fields == len(self.header.columns))))
+                    for column in self._split(whole, block)[0]:
+                        signs[column.name] |= self.columns[column.name].kind.signs(column.unique().str.strip_chars())
+                self._signs = signs
+            return self._signs
+
+    @property
+    def _has_commas(self) -> bool:
+        """Whether a decimal comma has come to light."""
+        return any("," in signs for signs in (self._signs or {}).values())
 
     def _usual_values(self, text: pl.DataFrame) -> pl.DataFrame:
         return text.select(column.kind.usual(pl.col(name)).alias(name) for name, column in self.columns.items())
@@ -139,15 +201,17 @@ class TableReader:
         """The values of every row, and for each row that has a bad one, the first."""
         values = self._usual_values(text)
         faults: dict[int, str] = {}
-        _check_decimal_mark(text, values)
+        unread = [name for name in self.columns if values[name].null_count() > text[name].null_count()]
+        if any("," in self.columns[name].kind.signs(text[name].str.strip_chars()) for name in unread):
+            self._survey()
         for name, column in reversed(self.columns.items()):
+            if self._has_commas and (misread := column.kind.misread_among_commas):
+                values = values.with_columns(pl.when(~text[name].str.contains(misread)).then(name))
             if values[name].null_count() > text[name].null_count():
                 stripped = text[name].str.strip_chars()
                 odd = values[name].is_null() & ~stripped.str.to_lowercase().is_in(BLANKS).fill_null(True)
-                if column.kind.no_value:
-                    odd &= ~stripped.str.contains(column.kind.no_value).fill_null(False)
                 try:
-                    retried = column.kind.unusual(stripped.set(~odd, None), self.date_order)
+                    retried = column.kind.unusual(stripped.set(~odd, None), self._spelling(name))
                 except AmbiguousValue as doubt:
                     doubt.args = (f"{name} {stripped[doubt.row]}",)
                     raise
@@ -163,31 +227,24 @@ class TableReader:
         found: list[Any] = [
             (self.where, line, reasons[row], text[:MAX_QUOTED_BYTES].decode(errors="replace").rstrip("\r\n"))
             for row, line, text in zip(numbers, rows.lines(rows.starts[numbers]), rows.text(numbers), strict=True)
-            if text.strip(b' \t\r\n,;|"')  # An empty row is no row.
+            if not _is_empty(text)
         ]
         return pl.DataFrame(found, schema=MALFORMED, orient="row")
 
 
-def _check_decimal_mark(text: pl.DataFrame, values: pl.DataFrame) -> None:
-    """Where commas mark decimals, 28.359 is more likely to be a whole number."""
-    numbers = [name for name, kind in values.schema.items() if kind.is_float()]
-    unread = [name for name in numbers if values[name].null_count() > text[name].null_count()]
-    if any(text[name].str.contains(r"\d,(\d\d?|\d{4,})$").any() for name in unread):
-        for name in numbers:
-            if len(rows := text[name].str.contains(r"^-?[1-9]\d{0,2}\.\d{3}$").arg_true()):
-                doubt = AmbiguousValue(rows[0], "Save numbers without thousands separators.")
-                doubt.args = (f"{name} {text[name][rows[0]]}",)
-                raise doubt
+def _is_empty(row: bytes) -> bool:
+    """An empty row is no row."""
+    return not row.strip(b' \t\r\n,;|"')
 
 
 def read_table(
-    path: UPath, columns: Mapping[str, Column], date_order: DateOrder | None = None, by_position: bool = False
+    path: UPath, columns: Mapping[str, Column], source: SourceConfig | None = None, by_position: bool = False
 ) -> Iterator[Parsed]:
-    """A whole file, a block at a time."""
-    with open_stream(path) as stream:
-        chunks = read_chunks(stream)
+    """A whole file, a block at a time. `source` may say how it is encoded and how its dates run."""
+    again = partial(text_chunks, path, source.encoding if source else None)
+    with closing(again()) as chunks:
         head = next(chunks, b"")
-        reader = TableReader(str(path), columns, head, date_order, by_position)
+        reader = TableReader(str(path), columns, head, source, by_position, again)
         yield from map(reader.parse, reader.blocks(chain([head], chunks)))
 
 
@@ -217,7 +274,15 @@ def refuse_rows(bad: pl.DataFrame, path: UPath, fault: str) -> None:
         raise InputError(f"{at(str(path), first['line'])}{more}: {fault.format_map(first)}")
 
 
-def column_names(path: UPath, required: Collection[str] = ()) -> tuple[str, ...]:
-    with open_stream(path) as stream:
-        head = next(read_chunks(stream), b"")
-    return TableReader(str(path), dict.fromkeys(required, Column(TEXT)), head).header.columns
+def column_names(path: UPath, required: Collection[str] = (), source: SourceConfig | None = None) -> tuple[str, ...]:
+    return find_header(_head(path, source), required, str(path)).columns
+
+
+def possible_headers(path: UPath, source: SourceConfig) -> list[Header]:
+    return list(candidate_headers(_head(path, source)))
+
+
+def _head(path: UPath, source: SourceConfig | None) -> bytes:
+    with closing(text_chunks(path, source.encoding if source else None)) as chunks:
+        head = next(chunks, b"")
+    return head.replace(b"\r", b"\n") if has_bare_returns(head) else head

@@ -4,7 +4,7 @@ import csv
 import re
 from codecs import BOM_UTF8
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,7 @@ class Header:
     quoted: bool
     line: int
     end: int  # The offset of the first row.
+    titles: tuple[str, ...] = ()  # The columns as the file spells them.
 
 
 @dataclass(frozen=True)
@@ -38,20 +39,28 @@ class Block:
     line: int | None  # The number of its first line, unless reading began in the middle of the file.
 
 
-def find_header(head: bytes, required: Collection[str], where: str) -> Header:
-    """The first line that names every required column, whatever its separator and letter case."""
-    end, nearest = 0, list[str]()
-    lines = head.split(b"\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]
+def candidate_headers(head: bytes) -> Iterator[Header]:
+    """Each of the first lines, cut at each separator."""
+    end, lines = 0, head.split(b"\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]
     for number, raw in enumerate(lines, start=1):
         end += len(raw) + 1
         line = raw[: csv.field_size_limit()].decode("utf-8-sig", "replace").rstrip("\r").replace("\r", " ")
         for separator in SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            columns = [re.sub(r"[\s_-]+", "_", cell.strip().lower()) for cell in cells]
-            if all(name in columns for name in required):
-                # The dump's own tab-separated files hold quote marks as plain text.
-                return Header(tuple(columns), separator, separator != "\t" or '"' in line, number, end)
-            nearest = max(nearest, columns, key=lambda found: sum(name in found for name in required))
+            titles = tuple(
+                cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            )
+            columns = tuple(re.sub(r"[\s_-]+", "_", title.lower()) for title in titles)
+            # The dump's own tab-separated files hold quote marks as plain text.
+            yield Header(columns, separator, separator != "\t" or '"' in line, number, end, titles)
+
+
+def find_header(head: bytes, required: Collection[str], where: str) -> Header:
+    """The first line that names every required column, whatever its separator and letter case."""
+    nearest: tuple[str, ...] = ()
+    for header in candidate_headers(head):
+        if all(name in header.columns for name in required):
+            return replace(header, quoted=header.quoted or _quotes_join_lines(head[header.end :], header))
+        nearest = max(nearest, header.columns, key=lambda found: sum(name in found for name in required))
     missing = [name for name in required if name not in nearest]
     if len(missing) < len(required):
         raise MissingColumns(f"{where}: the header has no column {', '.join(missing)}. Add or rename it.")
@@ -59,6 +68,22 @@ def find_header(head: bytes, required: Collection[str], where: str) -> Header:
         f"{where}: no header names the columns {', '.join(required)}. "
         "Give a UTF-8 table that has one, separated by tabs, commas or semicolons."
     )
+
+
+def _quotes_join_lines(rows: bytes, header: Header) -> bool:
+    """Whether rows fall apart unless quotes are honoured, as where a spreadsheet has quoted a tab or a line break."""
+    lines = rows[: rows.rfind(b"\n")].decode(errors="replace").split("\n") if b'"' in rows else []
+    ragged = sum(line.count(header.separator) != len(header.columns) - 1 for line in lines if '"' in line)
+    try:
+        parsed = list(csv.reader(lines, delimiter=header.separator, strict=True)) if ragged else []
+    except csv.Error:
+        return False
+    return bool(parsed) and all(len(row) in (0, len(header.columns)) for row in parsed)
+
+
+def has_bare_returns(head: bytes) -> bool:
+    """Spreadsheets on old Macs end their lines with a carriage return alone."""
+    return bool(re.match(rb"[^\r\n]*\r+[^\r\n]", head)) or b"\n" not in head
 
 
 def assume_header(head: bytes, columns: Collection[str], where: str) -> Header:

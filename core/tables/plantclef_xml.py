@@ -10,6 +10,7 @@ from divshift.errors import first_line
 from divshift.io.threads import map_ahead
 from divshift.tables import values
 from divshift.tables.delimited import MALFORMED
+from divshift.tables.kind import Spelling
 
 MAX_BYTES = 1 << 20
 TAGS = {
@@ -33,7 +34,10 @@ def read_records(folder: UPath, names: Sequence[str]) -> tuple[pl.DataFrame, pl.
 
     text = pl.DataFrame(list(map_ahead(read, names, 8)), dict.fromkeys(["xml", "reason", *TAGS], pl.String))
     rows = text.with_columns(
-        text.select(kind.usual(pl.col(tag))).to_series().fill_null(kind.unusual(text[tag], None)).alias(tag)
+        text.select(kind.usual(pl.col(tag)))
+        .to_series()
+        .fill_null(kind.unusual(text[tag], Spelling(lambda: ["."])))
+        .alias(tag)
         for tag, kind in TAGS.items()
     )
     faults = (

@@ -8,6 +8,7 @@ from divshift.io import files
 from divshift.io.streams import open_stream
 from divshift.tables import values
 from divshift.tables.delimited import Column, column_names, read_whole
+from divshift.tables.kind import AmbiguousValue, Spelling
 
 NO_SUCH_SPECIES = -1
 NAME_COLUMNS = ("species_id", "classid", "class_id", "scientific_name", "scientificname", "species", "name")
@@ -21,7 +22,14 @@ def match_species(written: pl.Series, names: dict[int, str]) -> pl.Series:
     known = dict(zip(plain(pl.Series(names.values(), dtype=pl.String)), names, strict=True))
     known |= {str(label): label for label in names}
     distinct = written.drop_nulls().unique()
-    spelt = values.INTEGER.unusual(distinct.str.strip_chars(), None).cast(pl.String).fill_null(plain(distinct))
+    ids = distinct.str.strip_chars()
+    # With nothing to tell by, 52.000 has a thousands point, since no program gives an id three decimals.
+    spelling = Spelling(lambda: values.INTEGER.signs(ids), lambda: ["." if ids.str.contains(",").any() else ","])
+    try:
+        numbered = values.INTEGER.unusual(ids, spelling)
+    except AmbiguousValue as doubt:
+        raise InputError(f"The species {ids[doubt.row]} can be read in two ways. {doubt.fix}") from None
+    spelt = numbered.cast(pl.String).fill_null(plain(distinct))
     labels = spelt.replace_strict(known, default=NO_SUCH_SPECIES, return_dtype=pl.Int64)
     return written.replace_strict(distinct, labels, default=NO_SUCH_SPECIES, return_dtype=pl.Int64)
 

@@ -37,6 +37,8 @@ def start_session(chosen: Mapping[str, str] | None = None, on_s3: bool = False, 
             if on_s3 and not jar_of(S3A):
                 _add_jars(conf, jvm.s3_jars(version))
         defaults = _properties("spark") | s3.spark_settings()
+        # Spark makes this folder as soon as it looks up a function, by default in the working one.
+        defaults["spark.sql.warehouse.dir"] = files.spark_url(files.machine_cache() / "warehouse")
         defaults |= {"spark.kryo.registrator": SEDONA_KRYO} if jar_of(SEDONA_KRYO) else {}
         for key, value in defaults.items():
             conf.setIfMissing(key, value)

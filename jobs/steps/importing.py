@@ -23,7 +23,7 @@ from divshift.jobs.steps.reuse import reused_release
 from divshift.jobs.steps.splits import split_key, split_of
 from divshift.store import Draft, Release, Store
 from divshift.udfs.layers.cover import Cover
-from divshift.udfs.layers.polygon_layer import PolygonLayer
+from divshift.udfs.layers.polygons.layer import PolygonLayer
 from divshift.udfs.sources.scan import ScanPlan, check_scan, save_malformed
 from divshift.udfs.sources.source import FinishedSource
 from divshift.udfs.writing import split_column
@@ -101,7 +101,8 @@ def _write_tables(rows: DataFrame, names: list[str], config: Config, draft: Draf
         fates | {"kept": distinct},
         nulls,
         dict.fromkeys(layers, PolygonLayer.kind),
-        sizes,
+        snapped={},
+        partitions=sizes,
     )
 
 

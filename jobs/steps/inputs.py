@@ -12,6 +12,8 @@ from divshift.identity import Decides, digest, settings
 from divshift.jobs.steps.manifest import release_keys
 from divshift.jobs.steps.observations import BASE_COLUMNS
 from divshift.udfs.layers.layers import Layers, describe_layers
+from divshift.udfs.sources.cleaning import GBIF_KEYS
+from divshift.udfs.sources.licences import check_licences
 from divshift.udfs.sources.registry import find_source
 from divshift.udfs.sources.source import Source
 from divshift.upkeep.dated_dumps import with_dump_chosen
@@ -59,6 +61,8 @@ def check_inputs(config: Config) -> Inputs:
         for remark in source.check():
             progress.say(remark)
     with problems:
+        check_licences(config.filters.licenses or ())
+    with problems:
         layers = checked_layers(config)
     problems.raise_any()
     with progress.step("Reading the inputs' contents", minor=True):
@@ -69,7 +73,7 @@ def check_inputs(config: Config) -> Inputs:
 
 
 def checked_layers(config: Config) -> Layers:
-    reserved = {*BASE_COLUMNS, "geometry"}
+    reserved = {*BASE_COLUMNS, *GBIF_KEYS, "geometry"}
     if taken := [name for name in config.events if name.lower() in reserved]:
         raise InputError(f"events.{taken[0]}: there already is a column of that name. Rename the event.")
     return describe_layers(config, reserved | {name.lower() for name in config.events})

@@ -27,6 +27,7 @@ class Facts:
     photo_funnel: dict[str, int]
     layers: dict[str, int]  # Each layer's number of nulls.
     layer_kinds: dict[str, str]
+    snapped: dict[str, int]
     partitions: dict[str, int] = field(default_factory=dict)
 
     @classmethod

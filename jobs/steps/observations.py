@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 from divshift.config import Config, Filters
 from divshift.jobs.spark.session import shuffle_tasks
 from divshift.jobs.steps.splits import outing, split_key, split_of
+from divshift.udfs.sources.licences import licence
 
 BASE_COLUMNS = {
     "observation_uuid": "string",
@@ -99,7 +100,7 @@ def rank_photo_rows(photos: DataFrame, observations: DataFrame, filters: Filters
     same = Window.partitionBy("photo_id").orderBy(F.desc("labelled"), *photos.columns[1:])
     whole = same.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
     role = F.xxhash64("species_id", "split")
-    allowed = F.col("license").isin([name.upper() for name in filters.licenses or ()])
+    allowed = F.col("license").isin([code for code in map(licence, filters.licenses or ()) if code])
     return photos.join(owners.hint("shuffle_hash"), "observation_uuid", "inner").select(
         *photos.columns,
         "species_id",

@@ -1,6 +1,10 @@
 """Assigns labelled photos to partitions."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
 
 import pyarrow as pa
 from pyspark.errors import AnalysisException
@@ -23,7 +27,7 @@ def check_conditions(spark: SparkSession, config: Config, layer_types: dict[str,
     columns = (f"CAST(NULL AS {kind}) AS `{name}`" for name, kind in types.items())
     empty, problems = spark.range(0).selectExpr(*columns, "ST_Point(0, 0) AS geometry"), Problems()
     for name, rule in config.partitions.items():
-        with problems:
+        with problems, _unlogged():
             _check_condition(empty, name, rule)
     with problems:
         check_names_differ(config.named_partitions())
@@ -75,6 +79,27 @@ def _name(pattern: str, rule: Partition) -> Column:
     assert rule.each
     before, after = pattern.split("*")
     return F.concat(F.lit(before), F.expr(rule.each).cast("string"), F.lit(after))
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """PySpark logs a query's fault, with its Java trace, before it raises it."""
+
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    # Spark 4 wants to make these loggers itself, as a class of its own.
+    get_logger = (
+        import_module("pyspark.logger").PySparkLogger.getLogger if find_spec("pyspark.logger") else logging.getLogger
+    )
+    loggers = [get_logger(f"{kind}QueryContextLogger") for kind in ("SQL", "DataFrame")]
+    for logger in loggers:
+        logger.addFilter(drop)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(drop)
 
 
 def _check_condition(empty: DataFrame, name: str, rule: Partition) -> None:

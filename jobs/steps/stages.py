@@ -13,7 +13,7 @@ from divshift.config import Config, Partition
 from divshift.errors import InputError, Problems
 from divshift.io import files
 from divshift.jobs.spark import parquet
-from divshift.jobs.spark.tasks import for_each_task, spark_step
+from divshift.jobs.spark.tasks import for_each_task, run_tasks, spark_step
 from divshift.jobs.steps import observations as transforms
 from divshift.jobs.steps.manifest import Facts
 from divshift.jobs.steps.partitions import check_names_differ, memberships, rule_columns
@@ -24,7 +24,8 @@ from divshift.store import Draft, Release
 from divshift.store.schemas import FUNNEL, PARTITIONS
 from divshift.udfs import writing
 from divshift.udfs.layers.layers import Layers
-from divshift.udfs.sources.cleaning import REASONS
+from divshift.udfs.layers.polygons.joining import Cut
+from divshift.udfs.sources.cleaning import GBIF_KEYS, REASONS
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,18 @@ class Located:
 class Written:
     rows: int
     nulls: dict[str, int]  # Of each layer.
+    snapped: dict[str, int]  # Of each layer that snaps.
 
 
-def locate(spark: SparkSession, scan: Scan, pieces: pl.DataFrame, layers: Layers, draft: Draft) -> Located:
+def locate(spark: SparkSession, scan: Scan, cut: Cut, layers: Layers, draft: Draft) -> Located:
     """Join the polygons, and keep the distinct observations in kept regions."""
     with spark_step(spark, "Joining polygons"):
-        files.write_parquet(draft.work / "pieces" / "pieces.parquet", pieces, compression="uncompressed")
-        points = parquet.read(spark, scan.folder / "observations")
-        joined = join_polygons(points, parquet.read(spark, draft.work / "pieces"), layers.polygons)
+        for name, shapes in (("pieces", cut.pieces), ("edges", cut.edges)):
+            files.write_parquet(draft.work / name / "all.parquet", shapes, compression="uncompressed")
+        add_planes = partial(writing.write_with_planes, draft.work / "points", layers.polygons)
+        run_tasks(spark, add_planes, files.parquet_files(scan.folder / "observations"))
+        points, pieces, edges = (parquet.read(spark, draft.work / name) for name in ("points", "pieces", "edges"))
+        joined = join_polygons(points, pieces, edges, layers.polygons)
         inside = F.coalesce(F.col("region").isin(layers.kept_codes), F.lit(False))
         keep, counted = inside & (F.col("_copy") == 1), parquet.Counted()
         joined = counted.watch(joined, outside_regions=F.count_if(~inside), duplicate=F.count_if(inside & ~keep))
@@ -77,9 +82,15 @@ def save_observations(
     rows: DataFrame, config: Config, names: list[str], layers: Layers | None, draft: Draft
 ) -> Written:
     """`names` are the layers' columns."""
-    columns = [*transforms.BASE_COLUMNS, *config.events, *names]
+    columns = [*transforms.BASE_COLUMNS, *(key for key in GBIF_KEYS if key in rows.columns), *config.events, *names]
     values = for_each_task(rows, partial(writing.write_observations, draft.table("observations"), columns, layers))
-    return Written(values["observation_uuid"], {name: values["observation_uuid"] - values[name] for name in names})
+    snapped = {
+        layer.name: values[writing.snapped_column(layer.name)]
+        for layer in (layers.polygons if layers else ())
+        if layer.snap_m
+    }
+    kept = values["observation_uuid"]
+    return Written(kept, {name: kept - values[name] for name in names}, snapped)
 
 
 def check_layers_have_values(layers: Layers, written: Written) -> None:

@@ -89,3 +89,20 @@ def test_a_jar_for_another_spark_is_named(cli, tmp_path, monkeypatch):
     (jar := tmp_path / "sedona-spark-shaded-3.4_2.12-1.8.0.jar").touch()
     monkeypatch.setenv("DIVSHIFT_SEDONA_JARS", str(jar))
     assert "is for Spark 3.4, and this is" in cli("check", write_inputs(tmp_path, [observation(1)]), code=2).err
+
+
+def test_a_mistake_gets_its_message_and_nothing_else(tmp_path):
+    config, here = write_inputs(tmp_path, ROWS), tmp_path / "here"
+    here.mkdir()
+    command = [
+        sys.executable,
+        "-m",
+        "divshift.cli",
+        "build",
+        config,
+        "--store=store",
+        "--set=partitions.a.where=hif > 1",
+    ]
+    refusal = subprocess.run(command, cwd=here, capture_output=True, text=True)
+    assert [line.split()[0] for line in (refusal.stdout + refusal.stderr).splitlines()] == ["Starting", "error:"]
+    assert list(here.iterdir()) == []

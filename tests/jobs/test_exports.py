@@ -115,6 +115,7 @@ def test_a_darwin_core_archive_is_matched_by_name_and_fetched_only_where_allowed
         assert funnel(benchmark) == {"absent": 1, "no_date": 1, "unknown_taxon": 1, "kept": 2}
         rows = benchmark.frame("SELECT observation_uuid, taxon_id, labelled FROM observations ORDER BY 1").rows()
         assert rows == [("gbif:2", 10, False), ("inaturalist:77", 10, True)]
+        assert benchmark.frame("SELECT gbif_id FROM observations ORDER BY 1")["gbif_id"].to_list() == [1, 2]
         assert benchmark.frame("SELECT DISTINCT license FROM photos").item() == "CC-BY-NC"
 
         assert "not_allowed" in cli("photos", "--store", tmp_path / "store").out
@@ -130,7 +131,7 @@ def test_a_darwin_core_archive_is_matched_by_name_and_fetched_only_where_allowed
         ({}, ["quality_grade"], 'no column quality_grade, which a filter needs. Set source.grade = "research"'),
         ({}, ["positional_accuracy", "public_positional_accuracy"], "Set filters.keep_blank_accuracy = true"),
         ({}, ["taxon_phylum_name"], "cannot say what is in Tracheophyta. Set source.taxa"),
-        ({}, ["latitude"], "As an iNaturalist export: the header has no column latitude"),
+        ({}, ["latitude"], "no column is known as latitude"),
         ({"observed_on": "2015-06-01"}, [], "too_early: 1 (see filters.years)"),
     ],
 )

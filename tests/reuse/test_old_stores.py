@@ -76,12 +76,11 @@ def test_spark_reads_old_and_new_results_together(old, spark, cli, tmp_path):
         cli("study", "temporal", "--frozen", "--store", old)
 
 
-def test_its_report_concludes_nothing_until_the_study_is_run_again(old, cli, monkeypatch):
+def test_its_report_concludes_nothing_until_the_study_is_run_again(old, cli):
     cli("report", "--store", old)
     page = next(old.glob("reports/*/report.html"))
     assert "nothing is concluded from them" in page.read_text()
     before = divshift.open(old).frame("FROM results ORDER BY ALL")
-    monkeypatch.delattr("divshift.training.photos.embeddings.Embeddings._embed")
     cli("study", "spatial", "--frozen", "--store", old)
     cli("report", "--store", old)
     assert "spatial bias" in page.read_text()

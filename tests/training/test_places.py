@@ -84,7 +84,8 @@ def test_the_challenges_own_files_go_from_build_to_submission(shared, cli, spark
     assert counts.rows() == [("FR", 10, 1030, 1000), ("US", 20, 1020, 1000)]
 
     real = sorted(data.glob("patches-*/*/*/*_altitude.tif"))
-    cli("patches", *store)
+    assert "2,041 of the 2,050 observations have no patch" in cli("patches", *store, code=2).err
+    cli("patches", *store, "--set=patches.max_blank=1")
     patches = packed(tmp_path / "store", benchmark.release.config().patches)
     assert len(patches) == len(real) == 9
     for path in real:
@@ -107,7 +108,10 @@ def test_a_cnn_learns_what_only_the_patches_show(cli, spark, tmp_path):
     rows = pl.DataFrame({"id": range(190, 990), "lat": random.uniform(44, 49, 800), "lon": random.uniform(0, 6, 800)})
     rows.with_columns(species_id=pl.col("id") % 4).write_csv(tmp_path / "occurrences_fr_train.csv", separator=";")
     for name in map(str, rows["id"]):
-        folder, stack = tmp_path / "patches" / name[-2:] / name[-4:-2], random.integers(0, 256, (32, 32, 5), np.uint8)
+        folder, stack = (
+            tmp_path / ("patches/fr", "patches_us/patches_us_01", "patches")[int(name) % 3] / name[-2:] / name[-4:-2],
+            random.integers(0, 256, (32, 32, 5), np.uint8),
+        )
         stack[..., 4] = np.where(random.random((32, 32)) < 0.5, int(name) % 4, stack[..., 4] % 8)
         folder.mkdir(parents=True, exist_ok=True)
         np.save(folder / name, stack)
@@ -137,7 +141,7 @@ def test_patches_are_cut_north_up_in_metres_from_any_projection(cli, store, tmp_
     write_raster(tmp_path / "slope.tif", (across + 2 * down).astype("float32"), **grid)
     write_raster(tmp_path / "cover.tif", ((across + down) % 2 * 10).astype("uint8"), **grid)
     rasters = f'{{slope.path = "{tmp_path}/slope.tif", cover = {{path = "{tmp_path}/cover.tif", classes = true}}}}'
-    settings = [f"patches.rasters={rasters}", "patches.size=16", "patches.metres=1000"]
+    settings = [f"patches.rasters={rasters}", "patches.size=16", "patches.max_blank=1", "patches.metres=1000"]
     cli("patches", "--store", copy, *(f"--set={each}" for each in settings))
     benchmark = divshift.open(copy)
     patches = packed(copy, benchmark.release.config(settings).patches)

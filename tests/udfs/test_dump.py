@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 from upath import UPath
 
+from divshift.config import SourceConfig
 from divshift.udfs.sources.dump import pieces as dump
 from tests.inputs import observation, write_inputs
 
@@ -13,7 +14,7 @@ def read(folder, table):
     parsed = [
         each.reader.parse(block)
         for piece in pieces
-        for each in dump.open_tables(piece, None, [])
+        for each in dump.open_tables(piece, SourceConfig(dump="", photos=""), [])
         for block in each.blocks
     ]
     return pl.concat(block.rows for block in parsed), pl.concat(block.malformed for block in parsed), len(pieces)

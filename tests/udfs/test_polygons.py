@@ -3,7 +3,7 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from divshift.udfs.layers.polygons import MAX_VERTICES, subdivide
+from divshift.udfs.layers.polygons.cutting import MAX_VERTICES, subdivide
 
 
 @given(st.integers(0, 1000))

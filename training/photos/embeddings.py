@@ -13,6 +13,7 @@ from divshift import progress
 from divshift.config import Config
 from divshift.identity import Decides, digest, settings
 from divshift.io import files
+from divshift.photos.images import DECODING
 from divshift.store import Store
 from divshift.training.data.batches import Batch, batches
 from divshift.training.data.stream import Photo, PhotoStream
@@ -28,7 +29,7 @@ class Embeddings:
     ) -> None:
         self.training, self.stream, self.machine = config.training, stream, machine
         recipe = settings(self.training, Decides.EMBEDDINGS) | {"model": weights}
-        self.folder = store.embeddings(digest(recipe, config.photos.size))
+        self.folder = store.embeddings(digest(recipe, config.photos.size, DECODING))
         self.loaded = set[str]()
         self.index = pl.DataFrame(schema={"photo_id": pl.Int64, "row": pl.Int64})
         self.vectors: NDArray[np.float16] = np.empty((0, 0), np.float16)

@@ -36,6 +36,19 @@ class Cover:
     def everywhere(cls) -> Self:
         return cls(np.ones((ROWS, COLUMNS), bool))
 
+    @staticmethod
+    def all_corners() -> tuple[Floats, Floats]:
+        """The longitudes and latitudes of the south-west corners of all cells."""
+        rows, columns = np.indices((ROWS, COLUMNS)).reshape(2, -1) / CELLS_PER_DEGREE
+        return columns - 180, rows - 90
+
+    def with_corners(self, longitudes: Floats, latitudes: Floats) -> "Cover":
+        """Also the four cells that meet at each of these."""
+        cells = self.cells.copy()
+        for down, left in ((0, 0), (0, 1), (1, 0), (1, 1)):
+            cells[np.maximum(_row(latitudes) - down, 0), (_column(longitudes) - left) % COLUMNS] = True
+        return Cover(cells)
+
     def holds(self, longitudes: Floats, latitudes: Floats) -> NDArray[np.bool_]:
         return self.cells[_row(latitudes), _column(longitudes) % COLUMNS]
 

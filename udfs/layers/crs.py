@@ -1,9 +1,11 @@
 """Coordinate reference systems of layers."""
 
-from pyproj import CRS
+import numpy as np
+from pyproj import CRS, Transformer
 from pyproj.exceptions import CRSError
 
 from divshift.errors import InputError
+from divshift.udfs.layers.cover import Floats
 
 WGS84 = "EPSG:4326"
 
@@ -20,3 +22,24 @@ def choose_crs(declared: str | None, configured: str | None, path: str, key: str
             f'Set {key}.crs, for example to "{WGS84}" if it is in degrees of longitude and latitude.'
         )
     return crs
+
+
+def is_wgs84(crs: CRS) -> bool:
+    return crs.equals(WGS84, ignore_axis_order=True)
+
+
+def project(crs: CRS, longitudes: Floats, latitudes: Floats) -> tuple[Floats, Floats]:
+    """NaN where the projection has no such place."""
+    return _transform(CRS(WGS84), crs, longitudes, latitudes)
+
+
+def to_degrees(crs: CRS, x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """Longitudes that run on past 180 in a geographic CRS still do."""
+    return _transform(crs, CRS(WGS84), x, y, force_over=crs.is_geographic)
+
+
+def _transform(source: CRS, target: CRS, x: Floats, y: Floats, force_over: bool = False) -> tuple[Floats, Floats]:
+    transformer = Transformer.from_crs(source, target, always_xy=True, force_over=force_over)
+    x, y = np.atleast_1d(*transformer.transform(x, y))
+    off_the_map = ~(np.isfinite(x) & np.isfinite(y))
+    return np.where(off_the_map, np.nan, x), np.where(off_the_map, np.nan, y)

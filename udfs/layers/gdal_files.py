@@ -6,7 +6,9 @@ from xml.etree import ElementTree
 
 from upath import UPath
 
+from divshift.errors import InputError, some
 from divshift.io import files
+from divshift.io.streams import zip_members
 
 VECTOR_SIDECARS = {
     ".shp": (".shx", ".dbf", ".prj", ".cpg"),
@@ -22,6 +24,32 @@ def to_gdal(path: UPath) -> str:
     return f"/vsis3/{path.path}" if path.protocol == "s3" else str(path)
 
 
+def archive_of(path: UPath) -> UPath | None:
+    """The zip that a path is, or leads into."""
+    return next((each for each in (path, *path.parents) if each.suffix.lower() == ".zip" and each.is_file()), None)
+
+
+def gdal_name(path: UPath, endings: tuple[str, ...], table: str | None, key: str) -> tuple[str, str | None]:
+    """What to open, and the table in that. In a zip it is the one file with such an ending, or that named `table`."""
+    if (archive := archive_of(path)) is None:
+        return to_gdal(path), table
+    if archive != path:
+        return f"/vsizip/{to_gdal(path)}", table
+    members = {each for member in zip_members(archive) for each in (member, member.parent)}
+    found = sorted((each for each in members if each.suffix.lower() in endings and is_shown(each)), key=str)
+    if len(found) > 1 and (named := [each for each in found if each.stem == table]):
+        found, table = named, None
+    if len(found) != 1:
+        fix = f"Set {key}.table to one of {some((each.stem for each in found), 30)}" if found else f"Check {key}.path"
+        raise InputError(f"{path}: it holds {len(found)} files that could be the layer. {fix}.")
+    return f"/vsizip/{to_gdal(found[0])}", table
+
+
+def is_shown(path: UPath) -> bool:
+    """macOS and editors leave hidden files that have a real one's ending."""
+    return not path.name.startswith(".")
+
+
 def from_gdal(name: str) -> UPath | None:
     """The file behind a name in GDAL's spelling, which may lie in an archive. None if it is on no disk or bucket."""
     name = re.sub(r"^(/vsi(zip|gzip|tar)/)+", "", name).replace("/vsis3/", "s3://", 1)
@@ -33,12 +61,16 @@ def from_gdal(name: str) -> UPath | None:
 
 def files_in(path: UPath) -> list[UPath]:
     """Some formats are folders."""
-    return sorted((part for part in path.rglob("*") if part.is_file()), key=str) if path.is_dir() else [path]
+    return (
+        sorted((part for part in path.rglob("*") if part.is_file() and is_shown(part)), key=str)
+        if path.is_dir()
+        else [path]
+    )
 
 
 def vector_files(path: UPath, seen: frozenset[UPath] = frozenset()) -> list[UPath]:
-    if path.is_dir():
-        return files_in(path)
+    if path.is_dir() or archive_of(path):
+        return files_in(archive_of(path) or path)
     endings = VECTOR_SIDECARS.get(path.suffix.lower(), ())
     beside = (path.with_suffix(spelt) for ending in endings for spelt in (ending, ending.upper()))
     found = [path, *(part for part in beside if part.exists())]

@@ -9,6 +9,7 @@ import pyarrow as pa
 from upath import UPath
 
 from divshift.config import LayerConfig
+from divshift.errors import InputError
 from divshift.udfs.layers.cover import Cover, Floats
 
 Value = TypeVar("Value")
@@ -56,3 +57,10 @@ class Layer(Protocol):
     def overlaps(self, cover: Cover) -> bool:
         """False only if it has no value anywhere in the cover."""
         return True
+
+
+def check_overlap(overlaps: bool, layer: Layer) -> None:
+    if not overlaps:
+        raise InputError(
+            f"{layer.path}: the layer covers none of the kept regions. Check {layer.key}.path and {layer.key}.crs."
+        )

@@ -8,8 +8,9 @@ from upath import UPath
 
 from divshift.config import LayerConfig
 from divshift.udfs.layers.cover import Cover
+from divshift.udfs.layers.grid import Grid
 from divshift.udfs.layers.kind import Layer, Points
-from divshift.udfs.layers.rasters import Grid, describe_rasters
+from divshift.udfs.layers.rasters import describe_rasters
 
 # Many layers lie on one grid.
 _overlaps = lru_cache(maxsize=8)(Grid.overlaps)

@@ -5,7 +5,7 @@ from upath import UPath
 from divshift.config import LayerConfig
 from divshift.errors import InputError, suggest
 from divshift.udfs.layers.kind import Layer
-from divshift.udfs.layers.polygon_layer import PolygonLayer
+from divshift.udfs.layers.polygons.layer import PolygonLayer
 from divshift.udfs.layers.raster_layer import RasterLayer
 
 KINDS: list[type[Layer]] = [PolygonLayer, RasterLayer]

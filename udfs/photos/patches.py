@@ -25,6 +25,7 @@ from divshift.udfs.layers.rasters import Raster, describe_rasters, open_raster
 MOST_CELLS_A_PATCH = 1 << 26
 # The points at which a patch's plane is pinned to a raster: its centre, and a step to the east and to the south.
 STEP_M = 10
+MAX_FOLDERS_DEEP = 4
 AFFINE = Image.Transform.AFFINE
 
 Arrays = dict[str, NDArray[Any]]
@@ -55,11 +56,11 @@ def attach_patches(
     patches: Patches, sources: dict[str, list[Raster]], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     """Add `image`, which is empty where there is no patch."""
-    roots = (
-        [(folder := files.locate(patches.folder)), *sorted(folder.glob("patches*"), key=str)] if patches.folder else []
-    )
+    roots = _roots(files.locate(patches.folder)) if patches.folder else {}
     with ExitStack() as stack:
-        opened = {part: stack.enter_context(open_raster(part.path)) for parts in sources.values() for part in parts}
+        opened = {
+            part: stack.enter_context(open_raster(part.path, part.name)) for parts in sources.values() for part in parts
+        }
         for batch in batches:
             found: Iterable[Arrays | None]
             if patches.folder:
@@ -74,9 +75,23 @@ def attach_patches(
             )
 
 
-def _read(roots: list[UPath], name: str, size: int) -> Arrays | None:
+def _roots(folder: UPath, depth: int = 0) -> dict[str, list[UPath]]:
+    """By their two digits, the folders CD. They lie in the challenge's archives, however those were unpacked."""
+    found: dict[str, list[UPath]] = {}
+    for inner in sorted((each for each in folder.iterdir() if each.is_dir()), key=str):
+        if inner.name.isdecimal() and len(inner.name) <= 2:
+            found.setdefault(inner.name, []).append(inner)
+        elif depth < MAX_FOLDERS_DEEP and (
+            depth or inner.name.lower().startswith("patches") or inner.name.lower() in ("fr", "us")
+        ):
+            for digits, folders in _roots(inner, depth + 1).items():
+                found.setdefault(digits, []).extend(folders)
+    return found
+
+
+def _read(roots: dict[str, list[UPath]], name: str, size: int) -> Arrays | None:
     """An id that ends in ABCD is in the folder CD/AB."""
-    folders = (root / digits[-2:] / digits[-4:-2] for root in roots for digits in {name, name.zfill(4)})
+    folders = (root / digits[-4:-2] for digits in {name, name.zfill(4)} for root in roots.get(digits[-2:], ()))
     for folder in folders if name.isdecimal() else ():
         try:
             if (folder / f"{name}.npy").exists():

@@ -11,6 +11,8 @@ from divshift.config import Filters
 REASONS = {
     "malformed": "source.max_malformed",
     "absent": None,
+    "not_wild": None,
+    "wrong_place": None,
     "grade": "filters.grades and source.grade",
     "no_coordinates": None,
     "no_accuracy": "filters.keep_blank_accuracy",
@@ -24,6 +26,8 @@ REASONS = {
     "duplicate": None,
     "rare_species": "filters.min_observations and filters.min_years",
 }
+# Kept where an export has them, so that its own table can be joined.
+GBIF_KEYS = ("gbif_id", "gbif_taxon_key", "gbif_species_key")
 
 
 def last_day(filters: Filters, today: date) -> date:

@@ -13,6 +13,7 @@ from divshift.config_file import config_from, read_preset
 from divshift.errors import InputError, some
 from divshift.tables import values
 from divshift.tables.delimited import Column, column_names, read_table
+from divshift.udfs.sources.licences import licences
 from divshift.udfs.sources.scan import ScanPlan, output_of, write_all
 from divshift.udfs.sources.source import FinishedSource, RunTasks
 from divshift.udfs.writing import split_column
@@ -75,7 +76,7 @@ class PublishedTable(FinishedSource):
 
 
 def _convert(plan: ScanPlan, partitions: list[str], path: UPath) -> Counter[str]:
-    blocks = read_table(path, COLUMNS, plan.source.date_order)
+    blocks = read_table(path, COLUMNS, plan.source)
     outputs = (output_of("photos", replace(block, rows=_rename(block.rows, partitions))) for block in blocks)
     return write_all(plan, "photos", outputs, "table")
 
@@ -89,7 +90,7 @@ def _rename(rows: pl.DataFrame, partitions: list[str]) -> pl.DataFrame:
         pl.col("observation_uuid").str.to_lowercase(),
         *("observer_id", "latitude", "longitude", "taxon_id", "observed_on"),
         pl.col("quality_grade").cast(pl.String),
-        pl.col("license").str.to_uppercase(),
+        licences(rows["license"]),
         positional_accuracy=accuracy,
         **dict.fromkeys(["label", "species"], pl.when("supervised").then("name")),
         genus=pl.col("name").str.extract(r"^(\S+)"),

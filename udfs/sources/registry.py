@@ -17,5 +17,6 @@ def find_source(config: Config) -> Source:
         if source := find(config):
             return source
     raise InputError(
-        f"{config.source.dump}: source.dump is not a .tar.gz, a .zip, a .csv or a folder of tables. Check the path."
+        f"{config.source.dump}: source.dump is no .tar.gz, .zip, .csv, .xlsx, .parquet or folder of tables. "
+        "Check the path."
     )

@@ -15,6 +15,7 @@ from divshift.io import files
 from divshift.tables.delimited import Parsed, describe_malformed
 from divshift.udfs.layers.cover import Cover
 from divshift.udfs.sources.cleaning import TAXON_RULES, apply_rules, tidy
+from divshift.udfs.sources.licences import licences
 from divshift.udfs.sources.taxa import one_row_each
 
 ROWS_PER_FILE = 1_000_000
@@ -110,12 +111,9 @@ def clean_observations(parsed: Parsed, rules: dict[str, pl.Expr], cover: Cover) 
 
 def _credit(photos: pl.DataFrame, observers: pl.DataFrame) -> pl.DataFrame:
     credits = observers.select("observer_id", attribution=pl.coalesce("name", "login"))
+    photos = photos.with_columns(licences(photos["license"]))
     return photos.join(credits, on="observer_id", how="left").select(
-        "photo_id",
-        pl.col("observation_uuid").str.to_lowercase(),
-        "extension",
-        pl.col("license").str.to_uppercase(),
-        "attribution",
+        "photo_id", pl.col("observation_uuid").str.to_lowercase(), "extension", "license", "attribution"
     )
 
 

@@ -1,18 +1,20 @@
 """The tables of an iNaturalist Open Data dump, and the pieces of it that one task can read."""
 
 import tarfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import PurePosixPath
 from typing import Any
 
 from upath import UPath
 
-from divshift.config import DateOrder
+from divshift.config import SourceConfig
 from divshift.errors import InputError, Problems
 from divshift.io.streams import open_stream, read_chunks
 from divshift.tables import values
+from divshift.tables.converted import in_utf8, text_chunks
 from divshift.tables.delimited import Column, TableReader
 from divshift.tables.lines import Block
 
@@ -75,7 +77,7 @@ def is_archive(path: UPath) -> bool:
     return path.name.lower().endswith(ARCHIVE_ENDINGS) and path.is_file()
 
 
-def find_pieces(dump: UPath) -> list[Piece]:
+def find_pieces(dump: UPath, encoding: str | None = None) -> list[Piece]:
     """Check what can be checked of a dump without reading it, and share it out."""
     if is_archive(dump):
         return [Piece(dump, None, 0, dump.stat().st_size)]
@@ -83,29 +85,43 @@ def find_pieces(dump: UPath) -> list[Piece]:
     pieces, problems = [], Problems()
     for table in TABLES:
         with problems:
-            pieces += _table_pieces(_only_file(dump, table, listing), table)
+            pieces += _table_pieces(_only_file(dump, table, listing), table, encoding)
     problems.raise_any()
     return pieces
 
 
-def open_tables(piece: Piece, date_order: DateOrder | None, position: list[Any]) -> Iterator[OpenTable]:
+def open_tables(piece: Piece, source: SourceConfig, position: list[Any]) -> Iterator[OpenTable]:
     """Stream the tables in a piece. The open stream is left in `position`, to measure progress by."""
     with open_stream(piece.path) as stream:
         position[:] = [getattr(stream, "fileobj", stream)]
         if piece.table is None:
-            yield from _open_members(piece.path, stream, date_order)
+            for table, where, chunks in _members(piece.path, stream, source):
+                yield _open(table, where, chunks, source, partial(_member_again, piece.path, table, source))
             return
-        chunks = read_chunks(stream)
-        head = next(chunks, b"")
-        reader = TableReader(str(piece.path), TABLES[piece.table], head, date_order)
+        again = partial(text_chunks, piece.path, source.encoding)
+        whole = _open(piece.table, str(piece.path), in_utf8(read_chunks(stream), source.encoding), source, again)
         if (piece.start, piece.end) == (0, piece.path.stat().st_size):
-            yield OpenTable(piece.table, reader, reader.blocks(chain([head], chunks)))
+            yield whole
         else:
             end, start = _next_row(stream, piece.end), _next_row(stream, piece.start)
-            yield OpenTable(piece.table, reader, reader.blocks(read_chunks(stream, end - start), start == 0))
+            yield replace(whole, blocks=whole.reader.blocks(read_chunks(stream, end - start), start == 0))
 
 
-def _open_members(path: UPath, stream: Any, date_order: DateOrder | None) -> Iterator[OpenTable]:
+def _open(
+    table: str, where: str, chunks: Iterator[bytes], source: SourceConfig, again: Callable[[], Iterator[bytes]]
+) -> OpenTable:
+    head = next(chunks, b"")
+    reader = TableReader(where, TABLES[table], head, source, again=again)
+    return OpenTable(table, reader, reader.blocks(chain([head], chunks)))
+
+
+def _member_again(path: UPath, wanted: str, source: SourceConfig) -> Iterator[bytes]:
+    with open_stream(path) as stream:
+        yield from next(chunks for table, _, chunks in _members(path, stream, source) if table == wanted)
+
+
+def _members(path: UPath, stream: Any, source: SourceConfig) -> Iterator[tuple[str, str, Iterator[bytes]]]:
+    """Each table's name, its place for messages, and its chunks."""
     seen = set()
     with tarfile.open(fileobj=stream, mode="r:") as archive:
         for member in archive:
@@ -118,10 +134,7 @@ def _open_members(path: UPath, stream: Any, date_order: DateOrder | None) -> Ite
             seen.add(table)
             # Reading the stream itself saves the copies that `extractfile` makes.
             stream.seek(member.offset_data)
-            chunks = read_chunks(stream, member.size)
-            head = next(chunks, b"")
-            reader = TableReader(where, TABLES[table], head, date_order)
-            yield OpenTable(table, reader, reader.blocks(chain([head], chunks)))
+            yield table, where, in_utf8(read_chunks(stream, member.size), source.encoding)
     for _ in read_chunks(stream):
         pass  # gzip's checksum is at the very end.
     if missing := TABLES.keys() - seen:
@@ -142,12 +155,12 @@ def _only_file(dump: UPath, table: str, listing: list[UPath]) -> UPath:
     return found[0]
 
 
-def _table_pieces(path: UPath, table: str) -> list[Piece]:
+def _table_pieces(path: UPath, table: str, encoding: str | None) -> list[Piece]:
     with open_stream(path) as stream:
-        reader = TableReader(str(path), TABLES[table], next(read_chunks(stream), b""))
+        reader = TableReader(str(path), TABLES[table], next(in_utf8(read_chunks(stream), encoding), b""))
     size = path.stat().st_size
     # Only where every line end is a row end can a task begin in the middle.
-    splits = not (path.suffix.lower() == ".gz" or reader.header.quoted or reader.bare_returns)
+    splits = not (path.suffix.lower() == ".gz" or reader.header.quoted or reader.bare_returns or encoding)
     stride = PLAIN_PIECE_BYTES if splits and table in ("observations", "photos") else size
     return [Piece(path, table, start, min(start + stride, size)) for start in range(0, size, stride)]
 

@@ -14,7 +14,7 @@ from typing import Any, Self
 import polars as pl
 from upath import UPath
 
-from divshift.config import Config, DateOrder
+from divshift.config import Config, SourceConfig
 from divshift.io import files
 from divshift.io.threads import map_ahead, usable_cores
 from divshift.tables.lines import Block
@@ -32,18 +32,20 @@ MAX_PARSERS = 3
 @dataclass(frozen=True)
 class Dump(Source):
     pieces: list[Piece]
-    date_order: DateOrder | None
+    source: SourceConfig
 
     @classmethod
     def find(cls, config: Config) -> Self | None:
         path = files.locate(config.source.dump)
-        return cls(find_pieces(path), config.source.date_order) if is_archive(path) or path.is_dir() else None
+        return (
+            cls(find_pieces(path, config.source.encoding), config.source) if is_archive(path) or path.is_dir() else None
+        )
 
     def check(self, thorough: bool = False) -> list[str]:
         """Finding a folder's pieces has checked their headers."""
         if self.pieces[0].table or not thorough:
             return []
-        first = next(open_tables(self.pieces[0], self.date_order, []))
+        first = next(open_tables(self.pieces[0], self.source, []))
         return [f"In the archive, only the header of {first.name} was looked at. The others lie too deep"]
 
     def files(self) -> list[UPath]:
@@ -61,7 +63,7 @@ class Dump(Source):
 def scan_piece(plan: ScanPlan, photos_only: bool, piece: Piece) -> Counter[str]:
     """Read a piece, or only its photos."""
     counts, position = Counter[str](), list[Any]()
-    for table in open_tables(piece, plan.source.date_order, position):
+    for table in open_tables(piece, plan.source, position):
         is_photos = table.name == "photos"
         # Photos that come before their observations are left for a second pass.
         if (photos_only and not is_photos) or (is_photos and not (photos_only or "observations.rows" in counts)):

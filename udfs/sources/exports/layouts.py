@@ -1,124 +1,183 @@
-"""The tables of observations that people have, and how each one's columns become ours.
+"""Finds which of a table's columns holds each thing that is read. Any other column is never looked at.
 
-`private_latitude` and `private_longitude` are in no layout, so they are never read.
+`private_latitude` and `private_longitude` are not among them.
 """
 
-from collections.abc import Callable
+import json
+import re
 from dataclasses import dataclass
 
-import polars as pl
+from upath import UPath
 
+from divshift.config import SourceConfig
+from divshift.errors import InputError, some, suggest
 from divshift.tables import values
-from divshift.tables.delimited import Column
-from divshift.tables.values import Kind
+from divshift.tables.delimited import Column, possible_headers
+from divshift.tables.kind import Kind
+from divshift.tables.lines import Header, MissingColumns
 
 RANKS = ("kingdom", "phylum", "subphylum", "superclass", "class", "subclass", "superorder", "order", "suborder")
 RANKS += ("superfamily", "family", "subfamily", "tribe", "genus")  # type: ignore[assignment]
-# iNaturalist moves an obscured record anywhere in a cell of 0.2 degrees.
-OBSCURED_M = 30_000
+
+# Our name for each field, its kind, and its other names from the most trusted down. Case and punctuation do not count.
+FIELDS: dict[str, tuple[Kind, str]] = {
+    "latitude": (values.LATITUDE, "decimalLatitude latitude lat"),
+    "longitude": (values.LONGITUDE, "decimalLongitude longitude lon long lng"),
+    "positional_accuracy": (values.NUMBER, "coordinateUncertaintyInMeters"),
+    "public_positional_accuracy": (values.NUMBER, ""),
+    "coordinates_obscured": (values.FLAG, ""),
+    "geoprivacy": (values.TEXT, ""),
+    "taxon_geoprivacy": (values.TEXT, ""),
+    "observed_on": (values.EVENT_DATE, "observed_on eventDate date datetime"),
+    **dict.fromkeys(["year", "month", "day"], (values.TEXT, "")),
+    "observer": (values.TEXT, "user_login recordedBy"),
+    "user_id": (values.INTEGER, ""),
+    "user_name": (values.TEXT, ""),
+    "quality_grade": (values.GRADE, ""),
+    "image_url": (values.TEXT, ""),
+    "scientific_name": (values.TEXT, "scientific_name taxon_name"),
+    "verbatim_name": (values.TEXT, "verbatimScientificName"),
+    "qualifier": (values.TEXT, "identificationQualifier"),
+    "taxon_rank": (values.TEXT, ""),
+    "verbatim_rank": (values.TEXT, "verbatimTaxonRank"),
+    "species": (values.TEXT, "taxon_species_name species specificEpithet"),
+    "hybrid": (values.TEXT, "taxon_hybrid_name"),
+    **{rank: (values.TEXT, f"taxon_{rank}_name {rank}") for rank in RANKS},
+    "iconic_taxon_name": (values.TEXT, ""),
+    "taxon_id": (values.INTEGER, ""),
+    "species_id": (values.INTEGER, ""),
+    "id": (values.IDENTIFIER, "id observation_id"),
+    "uuid": (values.TEXT, "uuid observation_uuid"),
+    "occurrence_id": (values.TEXT, "occurrenceID url"),
+    "gbif_id": (values.INTEGER, ""),
+    "gbif_taxon_key": (values.IDENTIFIER, "taxonKey"),
+    "gbif_species_key": (values.IDENTIFIER, "speciesKey"),
+    "institution_code": (values.TEXT, ""),
+    "occurrence_status": (values.TEXT, ""),
+    "basis_of_record": (values.TEXT, ""),
+    "issue": (values.TEXT, "issue issues"),
+    # R's spocc and rgbif.
+    "prov": (values.TEXT, ""),
+    "key": (values.IDENTIFIER, ""),
+}
+MEDIA_FIELDS: dict[str, tuple[Kind, str]] = {
+    "record": (values.IDENTIFIER, "gbifID coreid id"),
+    "url": (values.TEXT, "accessURI identifier"),
+    "type": (values.TEXT, ""),
+    "license": (values.TEXT, "license UsageTerms rights"),
+    "creator": (values.TEXT, ""),
+    "rights_holder": (values.TEXT, ""),
+}
+NEEDED = ("latitude", "longitude", "scientific_name")
+# What the refusal offers to map, and words that such columns often have.
+LIKELY = {
+    "latitude": r"lat|^y$|north",
+    "longitude": r"lon|lng|^x$|east",
+    "scientific_name": r"scien|latin|species|tax|binom|^sp",
+    "observed_on": r"date|day|when",
+    "observer": r"observer|recorder|collector|user|who",
+}
 
 
 @dataclass(frozen=True)
 class Layout:
-    name: str
-    columns: dict[str, Column]
-    # For each thing that a filter or partition may need, the columns of which one will do.
-    sources: dict[str, tuple[str, ...]]
-    rank_column: Callable[[str], str]
-    # Our columns. `observer` is an id or a name, `record` joins photos, and `name` is the taxon's.
-    fields: dict[str, pl.Expr]
+    """The column of each field that a table has."""
+
+    names: dict[str, str]
+    kinds: dict[str, Kind]
+    is_website: bool = False  # Its ids are iNaturalist's, and its names have no authors.
+
+    def __contains__(self, field: str) -> bool:
+        return field in self.names
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        return {column: Column(self.kinds[field]) for field, column in self.names.items()}
+
+    @property
+    def is_challenge(self) -> bool:
+        """GeoLifeCLEF's tables number their species, and its test tables have none."""
+        return not self.names.keys() & {"scientific_name", "species", "taxon_id"}
+
+    @property
+    def has_ranked_species(self) -> bool:
+        """Whether a taxonomy filled in its `species`, so that a blank there means no species."""
+        from_gbif = self.names.keys() & {"gbif_id", "gbif_species_key", "gbif_taxon_key", "prov"}
+        return self.names.get("species") == ("species" if from_gbif else "taxon_species_name")
 
 
-def _optional(kind: Kind, *names: str) -> dict[str, Column]:
-    return dict.fromkeys(names, Column(kind, may_be_absent=True))
+def layout_of(table: UPath, source: SourceConfig) -> Layout:
+    """That of the first line which names a place and a taxon."""
+    if unknown := [ours for ours in source.columns.values() if ours not in FIELDS]:
+        raise InputError(f"source.columns: DivShift has no column {unknown[0]}. {suggest(unknown[0], FIELDS)}")
+    headers = possible_headers(table, source)
+    for header in headers:
+        layout, squashed = _match(header, source), set(map(_squash, header.columns))
+        is_bare = squashed <= {"id", "observationid", "lat", "lon", "latitude", "longitude", "subset"}
+        names_taxa = "scientific_name" in layout or "species" in layout or ("taxon_id" in layout and source.taxa)
+        is_challenge = "id" in layout and layout.is_challenge and (is_bare or "species_id" in layout)
+        if "latitude" in layout and "longitude" in layout and (names_taxa or is_challenge):
+            if lacking := [theirs for theirs in source.columns if _squash(theirs) not in squashed]:
+                raise InputError(f"{table}: it has no column {lacking[0]}. {suggest(lacking[0], header.titles)}")
+            return layout
+    raise MissingColumns(_refusal(table, headers, source))
 
 
-def _website() -> Layout:
-    columns = {"latitude": Column(values.LATITUDE), "longitude": Column(values.LONGITUDE)}
-    columns |= {"id": Column(values.INTEGER, may_be_blank=False), "scientific_name": Column(values.TEXT)}
-    columns |= _optional(values.TEXT, "uuid", "user_login", "user_name", "image_url", "geoprivacy", "taxon_geoprivacy")
-    columns |= _optional(
-        values.TEXT, "iconic_taxon_name", *(f"taxon_{rank}_name" for rank in (*RANKS, "species", "hybrid"))
+def media_layout(table: UPath, source: SourceConfig) -> Layout:
+    for header in possible_headers(table, source):
+        if {"record", "url"} <= (names := _find(header, MEDIA_FIELDS)).keys():
+            return Layout(names, {field: MEDIA_FIELDS[field][0] for field in names})
+    raise InputError(f"{table}: no header has gbifID or coreid, and identifier or accessURI. Download it again.")
+
+
+def _match(header: Header, source: SourceConfig) -> Layout:
+    columns = {_squash(column): column for column in header.columns}
+    chosen = {ours: columns[_squash(theirs)] for theirs, ours in source.columns.items() if _squash(theirs) in columns}
+    names = {field: column for field, column in _find(header, FIELDS).items() if column not in chosen.values()}
+    is_darwin_core = bool(columns.keys() & {"decimallatitude", "gbifid", "prov"})
+    if is_darwin_core:  # Its taxonID is its publisher's own.
+        names.pop("taxon_id", None)
+        names = ({"scientific_name": columns["name"]} if "name" in columns else {}) | names
+    else:
+        names.pop("key", None)
+    if names.keys() & {"scientific_name", "species"}:
+        names.pop("species_id", None)
+    website_only = {"scientific_name", "taxon_species_name", "taxon_id", "quality_grade"}
+    is_website = bool(website_only & set(header.columns)) and not (is_darwin_core or source.columns)
+    return Layout(names | chosen, {field: FIELDS[field][0] for field in names | chosen}, is_website)
+
+
+def _find(header: Header, fields: dict[str, tuple[Kind, str]]) -> dict[str, str]:
+    columns = {_squash(column): column for column in reversed(header.columns)}
+    found = {
+        field: next((columns[name] for name in map(_squash, [*others.split(), field]) if name in columns), None)
+        for field, (_, others) in fields.items()
+    }
+    return {field: column for field, column in found.items() if column}
+
+
+def _squash(name: str) -> str:
+    """Darwin Core's terms may come with a prefix, or as whole addresses."""
+    return re.sub(r"^(dwc|dc|dcterms|gbif|ac):|^https?://.*/|[\W_]", "", name.strip().lower())
+
+
+def _refusal(table: UPath, headers: list[Header], source: SourceConfig) -> str:
+    header = max(headers, key=lambda each: (len(_match(each, source).names), len(each.columns)), default=None)
+    if header is None or not any(header.titles):
+        return f"{table}: it is empty. Check that the file was written in full."
+    if len(header.columns) < len(NEEDED) or "\0" in "".join(header.titles):
+        encoding = source.encoding or "UTF-8"
+        return f'{table}: no line is a header in {encoding}. For UTF-16, set source.encoding = "utf-16".'
+    layout, mapping = _match(header, source), dict(source.columns)
+    held = {*layout.names, *(["scientific_name"] if "species" in layout else [])}
+    titles = zip(header.titles, header.columns, strict=True)
+    free = [title for title, column in titles if column not in layout.columns and not column.startswith("private")]
+    for field in (field for field in LIKELY if field not in held):
+        like = [title for title in free if re.search(LIKELY[field], title.lower()) and title not in mapping]
+        if like or field in NEEDED:
+            mapping[like[0] if like else f"your {field} column"] = field
+    line = ", ".join(f'{json.dumps(theirs, ensure_ascii=False)} = "{ours}"' for theirs, ours in mapping.items())
+    return (
+        f"{table}: no column is known as {' or '.join(field for field in NEEDED if field not in held)}, "
+        f"among {some(header.titles, 20)}. Check this line, and add it to the config:\n  source.columns = {{ {line} }}"
     )
-    columns |= _optional(values.INTEGER, "user_id", "taxon_id") | _optional(values.DATE, "observed_on")
-    columns |= _optional(values.NUMBER, "positional_accuracy", "public_positional_accuracy")
-    columns |= _optional(values.GRADE, "quality_grade") | _optional(values.FLAG, "coordinates_obscured")
-    hidden = pl.col("geoprivacy", "taxon_geoprivacy").str.to_lowercase().is_in(["obscured", "private"])
-    name = pl.col("scientific_name")
-    fields = {
-        "observation_uuid": pl.coalesce("uuid", pl.format("inaturalist:{}", "id")),
-        "observer": pl.coalesce(pl.col("user_id").cast(pl.String), "user_login"),
-        "attribution": pl.coalesce("user_name", "user_login"),
-        "positional_accuracy": pl.coalesce(
-            "public_positional_accuracy",
-            pl.when(pl.any_horizontal("coordinates_obscured", hidden)).then(OBSCURED_M),
-            "positional_accuracy",
-        ),
-        **{column: pl.col(column) for column in ("latitude", "longitude", "observed_on", "quality_grade", "taxon_id")},
-        "name": name,
-        "species": pl.coalesce(
-            "taxon_species_name", "taxon_hybrid_name", name.str.extract(r"^(\S+ (?:\u00d7 )?[a-z]\S+)")
-        ),
-        "genus": pl.coalesce("taxon_genus_name", name.str.extract(r"^(\S+) ")),
-        "family": pl.col("taxon_family_name"),
-        "lineage": pl.concat_str(pl.col("^taxon_.*_name$"), "iconic_taxon_name", separator="/", ignore_nulls=True),
-        "url": pl.col("image_url"),
-    }
-    sources: dict[str, tuple[str, ...]] = {"grade": ("quality_grade",), "date": ("observed_on",)}
-    sources |= {
-        "accuracy": ("positional_accuracy", "public_positional_accuracy"),
-        "observer": ("user_id", "user_login"),
-    }
-    return Layout("an iNaturalist export", columns, sources, "taxon_{}_name".format, fields)
-
-
-def _gbif() -> Layout:
-    ranks = ("kingdom", "phylum", "class", "order", "family", "genus", "species")
-    columns = {"gbifid": Column(values.INTEGER, may_be_blank=False), "scientificname": Column(values.TEXT)}
-    columns |= {"decimallatitude": Column(values.LATITUDE), "decimallongitude": Column(values.LONGITUDE)}
-    columns |= _optional(values.TEXT, "occurrenceid", "institutioncode", "recordedby", "occurrencestatus", *ranks)
-    columns |= _optional(values.NUMBER, "coordinateuncertaintyinmeters") | _optional(values.EVENT_DATE, "eventdate")
-    inaturalist_id = pl.col("occurrenceid").str.extract(r"inaturalist\.org/observations/(\d+)")
-    from_inaturalist = inaturalist_id.is_not_null() | (pl.col("institutioncode").str.to_lowercase() == "inaturalist")
-    fields = {
-        "observation_uuid": pl.coalesce(pl.format("inaturalist:{}", inaturalist_id), pl.format("gbif:{}", "gbifid")),
-        "record": pl.col("gbifid"),
-        "observer": pl.col("recordedby"),
-        "latitude": pl.col("decimallatitude"),
-        "longitude": pl.col("decimallongitude"),
-        "positional_accuracy": pl.col("coordinateuncertaintyinmeters"),
-        "observed_on": pl.col("eventdate"),
-        "quality_grade": pl.when(from_inaturalist).then(pl.lit("research")),
-        "absent": pl.col("occurrencestatus").str.to_lowercase() == "absent",
-        "name": pl.coalesce(*reversed(ranks), "scientificname"),
-        **{rank: pl.col(rank) for rank in ("species", "genus", "family")},
-        "lineage": pl.concat_str(*ranks, separator="/", ignore_nulls=True),
-    }
-    sources: dict[str, tuple[str, ...]] = {"grade": ("occurrenceid", "institutioncode"), "date": ("eventdate",)}
-    sources |= {"accuracy": ("coordinateuncertaintyinmeters",), "observer": ("recordedby",), "species": ("species",)}
-    return Layout("a GBIF download", columns, sources, str, fields)
-
-
-def _geolifeclef(key: str, latitude: str, longitude: str) -> Layout:
-    columns = {key: Column(values.INTEGER, may_be_blank=False), latitude: Column(values.LATITUDE)}
-    columns |= {longitude: Column(values.LONGITUDE)} | _optional(values.INTEGER, "species_id")
-    fields = {
-        "observation_uuid": pl.col(key).cast(pl.String),
-        "latitude": pl.col(latitude),
-        "longitude": pl.col(longitude),
-        "taxon_id": pl.col("species_id").fill_null(-1),  # A test point is of some species, which is not told.
-        "species": pl.format("species {}", "species_id"),
-        "name": pl.format("species {}", "species_id"),
-    }
-    return Layout(GEOLIFECLEF, columns, dict.fromkeys(["grade", "date", "accuracy", "observer"], ()), str, fields)
-
-
-GEOLIFECLEF = "a GeoLifeCLEF table"
-LAYOUTS = (
-    _website(),
-    _gbif(),
-    _geolifeclef("id", "lat", "lon"),
-    _geolifeclef("observation_id", "latitude", "longitude"),
-)
-MEDIA_COLUMNS = {"gbifid": Column(values.INTEGER, may_be_blank=False), "identifier": Column(values.TEXT)}
-MEDIA_COLUMNS |= _optional(values.TEXT, "type", "license", "creator", "rightsholder")

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
-import polars as pl
 from upath import UPath
 
 from divshift.config import Config
 from divshift.errors import InputError
 from divshift.io import files
-from divshift.tables.delimited import Parsed, column_names, read_table
-from divshift.udfs.sources.cleaning import row_rules
+from divshift.tables.delimited import column_names, read_table
+from divshift.udfs.sources.cleaning import GBIF_KEYS, apply_rules, row_rules
 from divshift.udfs.sources.dump.pieces import TABLES
 from divshift.udfs.sources.exports import records
-from divshift.udfs.sources.exports.finding import ExportFiles, check_export, find_export, layout_of
-from divshift.udfs.sources.exports.layouts import MEDIA_COLUMNS
+from divshift.udfs.sources.exports.finding import ExportFiles, find_export
+from divshift.udfs.sources.exports.layouts import layout_of, media_layout
+from divshift.udfs.sources.exports.needs import check_needs
 from divshift.udfs.sources.exports.taxa import TAXON_FIELDS, TaxaTable, from_own_ranks, with_challenge_names
 from divshift.udfs.sources.scan import Output, ScanPlan, clean_observations, output_of, save_taxa, write_all
 from divshift.udfs.sources.source import RunTasks, Source
@@ -34,13 +34,18 @@ class Export(Source):
 
     @classmethod
     def at(cls, path: UPath, config: Config) -> Self | None:
-        found = find_export(path)
+        found = find_export(path, config.source)
         return cls(found, config) if found else None
 
     def check(self, thorough: bool = False) -> list[str]:
-        if taxa := self.config.source.taxa:
-            column_names(files.locate(taxa), list(TABLES["taxa"]))
-        return check_export(self.found, self.config)
+        source, media = self.config.source, self.found.media
+        if source.taxa:
+            column_names(files.locate(source.taxa), list(TABLES["taxa"]))
+        has_licences = media is not None and "license" in media_layout(media, source)
+        tables = self.found.tables
+        return [
+            each for path in tables for each in check_needs(path, layout_of(path, source), has_licences, self.config)
+        ]
 
     def files(self) -> list[UPath]:
         taxa = self.config.source.taxa
@@ -54,32 +59,33 @@ def scan_export(plan: ScanPlan, export: ExportFiles) -> Counter[str]:
     source, rules, photos = plan.source, row_rules(plan.filters, plan.today), Counter[str]()
     table = TaxaTable(files.locate(source.taxa), plan.filters.taxon) if source.taxa else None
 
+    layouts = {path: layout_of(path, source) for path in export.tables}
+    with_gbif_keys = any(key in layout for layout in layouts.values() for key in GBIF_KEYS)
+
     def observations() -> Iterator[Output]:
-        for path in export.tables:
-            layout = layout_of(path)[0]
-            for parsed in read_table(path, layout.columns, source.date_order):
+        for path, layout in layouts.items():
+            for parsed in read_table(path, layout.columns, source):
                 rows = records.records(parsed.rows, layout, source)
                 rows = table.match(rows) if table else rows
-                present = rows.filter(~pl.col("absent").fill_null(False))
-                absent = len(rows) - len(present)
-                frames, counts = clean_observations(
-                    replace(parsed, rows=records.observations(present), passed_over=absent), rules, plan.cover
-                )
+                wild, dropped = apply_rules(rows, records.RULES)
+                kept = replace(parsed, rows=records.observations(wild, with_gbif_keys), passed_over=dropped.total())
+                frames, counts = clean_observations(kept, rules, plan.cover)
                 frames |= {"photos": records.photos(rows), "taxa": rows.select(TAXON_FIELDS).unique()}
-                frames["owners"] = present.select("record", "observation_uuid").drop_nulls()
+                frames["owners"] = wild.select("record", "observation_uuid").drop_nulls()
                 photos["photos.rows"] += len(frames["photos"])
-                yield frames, counts + Counter(absent=absent)
+                yield frames, counts + dropped
 
-    def media(parsed: Parsed) -> Output:
-        photos = records.photos(records.media(parsed.rows, owners))
-        return output_of("photos", replace(parsed, rows=photos, passed_over=len(parsed.rows) - len(photos)))
+    def media(path: UPath) -> Iterator[Output]:
+        layout, owners = media_layout(path, source), plan.raw("owners").unique()
+        for parsed in read_table(path, layout.columns, source):
+            found = records.photos(records.media(parsed.rows, layout, owners))
+            yield output_of("photos", replace(parsed, rows=found, passed_over=len(parsed.rows) - len(found)))
 
     counts = write_all(plan, "observations", observations(), "export")
     if not counts["observations.rows"]:
         raise InputError(f"{export.tables[0]}: there is a header but no rows. Export it again.")
     if export.media:
-        owners = plan.raw("owners")
-        counts += write_all(plan, "photos", map(media, read_table(export.media, MEDIA_COLUMNS)), "media")
+        counts += write_all(plan, "photos", media(export.media), "media")
     lookup, species = (table.lookup, table.species) if table else from_own_ranks(plan.raw("taxa"), plan.filters.taxon)
     save_taxa(plan, lookup, with_challenge_names(species, export.species_names) if export.species_names else species)
     counts.update(photos)

@@ -1,16 +1,88 @@
 """Places an export's taxa: against iNaturalist's table if there is one, and otherwise by the file's own ranks."""
 
+from typing import Any
+
 import polars as pl
 from upath import UPath
 
 from divshift.tables import values
 from divshift.tables.delimited import Column, read_whole
 from divshift.tables.values import plain_names
+from divshift.udfs.sources.cleaning import GBIF_KEYS
 from divshift.udfs.sources.dump.pieces import TABLES
-from divshift.udfs.sources.exports.finding import EVERYTHING, clade_name
-from divshift.udfs.sources.taxa import roll_up
+from divshift.udfs.sources.exports.layouts import RANKS, Layout
+from divshift.udfs.sources.exports.names import ABOVE_SPECIES, CROSS, DOUBT, EPITHET, parse_name
+from divshift.udfs.sources.exports.needs import EVERYTHING, clade_name
+from divshift.udfs.sources.taxa import SPECIES, roll_up
 
-TAXON_FIELDS = ["taxon_id", "name", "species", "genus", "family", "lineage"]
+TAXON_FIELDS = ["taxon_id", "name", "species", "genus", "family", "lineage", "own_id"]
+NAMING = ("scientific_name", "verbatim_name", "qualifier", "taxon_rank", "verbatim_rank", "species", "hybrid", "family")
+
+
+def with_taxa(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    """Settle `TAXON_FIELDS`, and whether the name is `doubtful`. A taxon with no id gets one from its name."""
+    if layout.is_challenge:
+        name = pl.format("species {}", "species_id")
+        # A test point is of some species, which is not told.
+        given = {
+            "taxon_id": pl.col("species_id").fill_null(-1),
+            "name": name,
+            "species": name,
+            "doubtful": pl.lit(False),
+        }
+        return rows.with_columns(
+            **given, lineage=pl.lit(""), own_id="species_id", inaturalist_id=pl.lit(None, pl.Int64)
+        )
+    rows = rows.with_columns(pl.col(*{*RANKS, *NAMING}).str.normalize("NFKC").str.replace_all(r"\s+", " "))
+    distinct = rows.select(*NAMING, "genus").unique()
+    settled = [_settle(row, layout) for row in distinct.iter_rows(named=True)]
+    schema = dict.fromkeys(["name", "_species", "_genus"], pl.String) | dict.fromkeys(
+        ["doubtful", "as_ranked"], pl.Boolean
+    )
+    rows = rows.join(
+        distinct.hstack(pl.DataFrame(settled, schema, orient="row")),
+        on=distinct.columns,
+        nulls_equal=True,
+        maintain_order="left",
+    ).with_columns(species="_species", genus="_genus")
+    taxon_key, species_key = (
+        pl.when("as_ranked").then(pl.col(key).cast(pl.Int64, strict=False)) for key in GBIF_KEYS[1:]
+    )
+    # A complex has the name of its best-known species.
+    is_namesake = pl.col("species").is_null() & pl.col("name").str.contains(" ")
+    named = values.stable_ids(
+        rows.select(pl.when(is_namesake).then(pl.format("{}?", "name")).otherwise("name")).to_series()
+    )
+    return rows.with_columns(
+        inaturalist_id=(inaturalist_id := pl.when(~pl.col("doubtful")).then("taxon_id")),
+        taxon_id=pl.coalesce(inaturalist_id, taxon_key, named),
+        own_id=species_key,
+        lineage=pl.concat_str(*RANKS, "iconic_taxon_name", separator="/", ignore_nulls=True),
+    )
+
+
+def _settle(row: dict[str, Any], layout: Layout) -> tuple[str | None, str | None, str | None, bool, bool]:
+    """A record's name, species and genus, whether it is doubtful, and whether that agrees with the file's own ranks."""
+    ranked = row["species"]
+    if ranked and row["genus"] and " " not in ranked and EPITHET.fullmatch(ranked):
+        ranked = f"{row['genus']} {ranked}"
+    written = row["scientific_name"] or ranked or next(filter(None, [row["genus"], row["family"]]), None)
+    name, verbatim = parse_name(written, not layout.is_website), parse_name(row["verbatim_name"])
+    doubtful = name.doubtful or verbatim.doubtful or bool(DOUBT.search(row["qualifier"] or ""))
+    doubtful |= bool(ABOVE_SPECIES.search(row["verbatim_rank"] or ""))
+    formula = next((each.species for each in (name, verbatim) if each.formula), None)
+    is_hybrid = CROSS in (name.species or "")
+    if doubtful or (ABOVE_SPECIES.search(row["taxon_rank"] or "") and not formula):
+        species = None
+    elif layout.has_ranked_species:
+        own = parse_name(ranked or row["hybrid"], has_authors=False)
+        species = formula or own.species or (name.species if is_hybrid else None if own.doubtful else ranked)
+    else:
+        species = name.species
+    as_ranked = not (doubtful or formula)
+    genus = row["genus"] or (name.genus if written and " " in written else None)
+    # Only iNaturalist's names have no authors to vary.
+    return written if layout.is_website else species or written, species, genus, doubtful, as_ranked
 
 
 class TaxaTable:
@@ -20,23 +92,28 @@ class TaxaTable:
         # A name may belong to a plant and to an animal, or to an old taxon and its successor.
         best_first = [name for name in ("in_clade", "active", "taxon_id") if name in (*taxa.columns, "in_clade")]
         by_name = taxa.join(self.lookup, on="taxon_id").sort(best_first, descending=True, nulls_last=True)
-        self.by_name = by_name.select(key=plain_names(pl.col("name")), named="taxon_id").unique("key", keep="first")
+        keys = {"key": _matched_by(pl.col("name")), "is_species": pl.col("rank_level") <= SPECIES}
+        self.by_name = by_name.select(**keys, named="taxon_id").unique(list(keys), keep="first")
 
     def match(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """By id, else by name, else by the name of the species."""
-        for column in ("name", "species"):
-            unknown = ~pl.col("taxon_id").is_in(self.lookup["taxon_id"].implode()).fill_null(False)
-            named = rows.with_columns(key=plain_names(pl.col(column))).join(
-                self.by_name, on="key", how="left", maintain_order="left"
-            )
-            rows = named.with_columns(taxon_id=pl.coalesce(pl.when(unknown).then("named"), "taxon_id")).drop(
-                "key", "named"
-            )
-        return rows
+        """By iNaturalist's id, else by name. A species matches only a species, and anything else only a wider taxon."""
+        is_species = pl.col("species").is_not_null()
+        known = pl.when(pl.col("inaturalist_id").is_in(self.lookup["taxon_id"].implode())).then("inaturalist_id")
+        rows = rows.with_columns(found=known, is_species=is_species)
+        for name in (pl.col("name"), pl.when(is_species).then("species").otherwise("genus")):
+            keyed = rows.with_columns(key=_matched_by(name))
+            named = keyed.join(self.by_name, on=["key", "is_species"], how="left", maintain_order="left")
+            rows = named.with_columns(found=pl.coalesce("found", "named")).drop("named")
+        return rows.with_columns(taxon_id="found")
+
+
+def _matched_by(names: pl.Expr) -> pl.Expr:
+    """GBIF leaves the sign out of a hybrid's own name."""
+    return plain_names(names).str.replace(rf"^{CROSS} ?", "").str.replace(rf"^(\S+) [{CROSS}x] (\S+)$", "${1} ${2}")
 
 
 def from_own_ranks(taxa: pl.DataFrame, clade: int | str) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """As `roll_up`, from `TAXON_FIELDS`. A species has the id of a row that is just that species, if there is one."""
+    """As `roll_up`, from `TAXON_FIELDS`. A species has GBIF's key, or the id of a row that is just that species."""
     name = clade_name(clade)[0]
     taxa = (
         taxa.drop_nulls("taxon_id")
@@ -44,10 +121,11 @@ def from_own_ranks(taxa: pl.DataFrame, clade: int | str) -> tuple[pl.DataFrame, 
         .unique("taxon_id", keep="first", maintain_order=True)
     )
     lineage = pl.concat_str(pl.lit(""), "lineage", "species", "name", pl.lit(""), separator="/", ignore_nulls=True)
-    own_id = pl.col("taxon_id").filter(pl.col("name") == pl.col("species")).min().over("species")
+    named_alike = pl.col("taxon_id").filter(pl.col("name") == pl.col("species"))
+    own_id = pl.coalesce(pl.col("own_id").min(), named_alike.min()).over("species")
     taxa = taxa.with_columns(
         in_clade=lineage.str.to_lowercase().str.contains(f"/{name.lower()}/", literal=True) | (name == EVERYTHING),
-        species_id=own_id.fill_null(values.stable_ids(taxa["species"])),
+        species_id=pl.when(pl.col("species").is_not_null()).then(own_id).fill_null(values.stable_ids(taxa["species"])),
         genus_id=values.stable_ids(taxa["genus"]),
         family_id=values.stable_ids(taxa["family"]),
     )

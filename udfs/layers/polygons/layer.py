@@ -9,7 +9,7 @@ from divshift.config import LayerConfig
 from divshift.errors import InputError
 from divshift.identity import digest
 from divshift.udfs.layers.kind import Layer, Points
-from divshift.udfs.layers.polygons import PolygonFile, read_field
+from divshift.udfs.layers.polygons.reading import PolygonFile
 
 REGION = "region"
 
@@ -23,8 +23,8 @@ class PolygonLayer(Layer):
         if not config.field:
             raise InputError(f"{key}.field is missing. Name the attribute to take from {path.name}.")
         self.name, self.path, self.key, self.snap_m = name, path, key, config.snap_m or 0
-        self.source = PolygonFile(path, config.table, config.crs)
-        values = read_field(self.source, config.field, key)
+        self.file = PolygonFile(path, config.table, config.crs, config.encoding, key)
+        values, _ = self.file.values(config.field), self.file.crs
         if name == REGION:
             values = values.cast(pl.String)
         elif values.dtype.is_numeric():
@@ -38,8 +38,8 @@ class PolygonLayer(Layer):
         return self.labels.take(points.rows[self.name])
 
     def files(self) -> list[UPath]:
-        return self.source.files()
+        return self.file.files()
 
     def contents(self, of_files: list[str]) -> object:
         """The shapes and this field alone."""
-        return digest(self.source.shapes, self.labels.to_pylist(), self.feature_codes)
+        return digest(self.file.contents, self.labels.to_pylist(), self.feature_codes)

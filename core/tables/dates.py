@@ -1,0 +1,78 @@
+"""Dates in every spelling that has one meaning, given the rest of their file."""
+
+from datetime import UTC, date, datetime
+
+import polars as pl
+
+from divshift.tables.kind import AmbiguousValue, Kind, Spelling
+
+# What a year, a month or a range of days is read as. It is in order, and yet no date.
+NO_ONE_DAY = date.min
+TIME = r"[T ]\s*\d{1,2}:\d\d.*$"
+NUMERIC = r"^(?<first>\d\d?)[-/.](?<second>\d\d?)(?:[-/.](?<long>\d{4})|[/.](?<short>\d\d))$"
+# ISO 8601 lets the end of a range leave out what it shares with the start.
+RANGE = r"^(?<start>\d{4}-\d\d-\d\d)(?<time>[T ]\d[^/ ]*)?(?:\s*/\s*| - | to )(?<end>[\d-]*?)(?:[T ]?\d\d:\d\d.*)?$"
+MONTH_OR_YEAR = r"^\d{4}(-\d\d)?(/[\d-]{2,10})?$|^\d{4}(-\d\d)?-00$|^\d{4}-00-00$|^[A-Za-z]{3,9}[ -]\d{4}$"
+
+
+def _usual(text: pl.Expr) -> pl.Expr:
+    # Polars would read 01-02-03 as the year 1.
+    return pl.when(text.str.len_bytes() == 10).then(text).str.to_date("%Y-%m-%d", strict=False, cache=False)
+
+
+def _parts(text: pl.Series) -> pl.DataFrame:
+    return text.str.replace(TIME, "").str.extract_groups(NUMERIC).struct.unnest()
+
+
+def _signs(text: pl.Series) -> set[str]:
+    """A number over 12 is a day."""
+    first, second = (_parts(text)[name].cast(pl.Int32) for name in ("first", "second"))
+    proofs = {"dmy": (first > 12) & (second <= 12), "mdy": (second > 12) & (first <= 12)}
+    return {order for order, rows in proofs.items() if rows.any()}
+
+
+def _unusual(text: pl.Series, spelling: Spelling) -> pl.Series:
+    parts, order = _parts(text), None
+    if (numeric := parts["first"].is_not_null()).any() and not (order := spelling.choose("dmy", "mdy")):
+        fix = 'Set source.date_order to "dmy" if the day comes first, or to "mdy" if the month does.'
+        raise AmbiguousValue(numeric, fix)
+    month_day = ("second", "first") if order == "dmy" else ("first", "second")
+    day = pl.col("text").str.replace(TIME, "")
+    words = day.str.replace_all(r"[-/., ]+", " ")
+    with_year = pl.when(day.str.contains(r"\d{4}")).then(words)
+    readings = [
+        pl.format("{}-{}-{}", "long", *month_day).str.to_date("%Y-%m-%d", strict=False),
+        _in_the_past(pl.format("20{}-{}-{}", "short", *month_day).str.to_date("%Y-%m-%d", strict=False)),
+        pl.when(day.str.contains(r"^\d{4}\D")).then(words).str.to_date("%Y %m %d", strict=False),
+        day.str.extract(r"^(\d{8})$").str.to_date("%Y%m%d", strict=False),
+        *(with_year.str.to_date(each, strict=False) for each in ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")),
+        _in_the_past(
+            words.str.extract(r"^(\d\d? \pL{3} \d\d)$")
+            .str.replace(r"(\d\d)$", "20${1}")
+            .str.to_date("%d %b %Y", strict=False)
+        ),
+    ]
+    one_day = pl.when(~pl.col("text").str.contains(RANGE)).then(pl.coalesce(readings))
+    return parts.with_columns(text=text).select(one_day).to_series()
+
+
+def _unusual_or_range(text: pl.Series, spelling: Spelling) -> pl.Series:
+    """Darwin Core also allows a year, a month or a range. A range within one day is that day."""
+    spans = text.str.extract_groups(RANGE).struct.unnest().with_columns(text=text, day=_unusual(text, spelling))
+    start = pl.col("start")
+    return spans.select(
+        pl.when(start.str.ends_with(pl.col("end")))
+        .then(start.str.to_date("%Y-%m-%d", strict=False))
+        .when(start.is_not_null() | pl.col("text").str.contains(MONTH_OR_YEAR))
+        .then(NO_ONE_DAY)
+        .otherwise("day")
+    ).to_series()
+
+
+def _in_the_past(day: pl.Expr) -> pl.Expr:
+    """For a year of two digits."""
+    return pl.when(day > datetime.now(UTC).date()).then(day.dt.offset_by("-100y")).otherwise(day)
+
+
+DATE = Kind("a date", _usual, _unusual, signs=_signs)
+EVENT_DATE = Kind("a date", _usual, _unusual_or_range, signs=_signs)

@@ -1,0 +1,142 @@
+"""Cuts polygons into small pieces, and their outlines into short edges. Both are kept on this machine.
+
+A join tests a point against a few dozen vertices this way, instead of a whole coastline's.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import polars as pl
+import shapely
+from numpy.typing import NDArray
+
+import divshift
+from divshift import identity
+from divshift.errors import InputError
+from divshift.io import files
+from divshift.udfs.layers.cover import Floats
+from divshift.udfs.layers.crs import to_degrees
+from divshift.udfs.layers.polygons.reading import PolygonFile
+
+MAX_VERTICES = 128
+EDGE_SEGMENTS = 64
+# A straight line in a projection is a curve in degrees. At this length it strays by centimetres.
+MAX_SEGMENT_M = 1000
+BOUNDS = ["west", "south", "east", "north"]
+
+Geometries = NDArray[np.object_]
+Owned = tuple[Geometries, NDArray[np.intp]]  # Shapes, and the index of what each is a part of.
+
+
+def read_pieces(file: PolygonFile) -> pl.DataFrame:
+    """Each piece's `feature`, `wkb` and bounds, in the file's CRS."""
+    return _cached(file, "pieces", subdivide, in_degrees=file.crs.is_geographic)
+
+
+def read_edges(file: PolygonFile) -> pl.DataFrame:
+    """The same for stretches of the polygons' outlines, in degrees."""
+    return _cached(file, "edges", lambda polygons: _edges(polygons, file), in_degrees=True)
+
+
+def _cached(file: PolygonFile, kind: str, cut: Callable[[Geometries], Owned], in_degrees: bool) -> pl.DataFrame:
+    path = files.machine_cache() / "polygons" / f"{kind}-{identity.digest(divshift.__version__, file.contents)}.parquet"
+    if not path.exists():
+        polygons, features = _valid_polygons(file)
+        shapes, owners = cut(polygons)
+        table = _with_bounds(shapes, features[owners])
+        table = pl.concat([table, *_a_turn_away(table)]) if in_degrees else table
+        files.write_parquet(path, table, compression="lz4")
+    return files.read_parquet(path)
+
+
+def subdivide(polygons: Geometries) -> Owned:
+    """Halve polygons until each is small."""
+    owners, finished = np.arange(len(polygons)), []
+    while True:
+        west, south, east, north = shapely.bounds(polygons).reshape(-1, 4).T
+        small = shapely.get_num_coordinates(polygons) <= MAX_VERTICES
+        small |= np.maximum(east - west, north - south) < 1e-7
+        finished.append((polygons[small], owners[small]))
+        if small.all():
+            return np.concatenate([f[0] for f in finished]), np.concatenate([f[1] for f in finished])
+        halves = [half for polygon in polygons[~small] for half in _halve(polygon)]
+        polygons, index = _single_polygons(halves)
+        owners = owners[~small][index // 2]
+
+
+def _halve(polygon: shapely.Polygon) -> list[shapely.Geometry]:
+    west, south, east, north = polygon.bounds
+    # Just off the middle, so that the cut does not run along an edge of a regular shape.
+    x, y = west + (east - west) * 0.4987, south + (north - south) * 0.4987
+    west, south, east, north = west - 1, south - 1, east + 1, north + 1
+    if east - west > north - south:
+        boxes = [(west, south, x, north), (x, south, east, north)]
+    else:
+        boxes = [(west, south, east, y), (west, y, east, north)]
+    halves = [shapely.clip_by_rect(polygon, *box) for box in boxes]
+    # Clipping is several times quicker than intersecting, but rings that touch can mislead it.
+    if abs(halves[0].area + halves[1].area - polygon.area) > 1e-9 * polygon.area:
+        return [shapely.intersection(polygon, shapely.box(*box)) for box in boxes]
+    return halves
+
+
+def _single_polygons(geometries: Sequence[shapely.Geometry] | Geometries) -> Owned:
+    """The polygons inside any nest of collections."""
+    parts, owners = shapely.get_parts(geometries, return_index=True)
+    while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
+        parts, inner = shapely.get_parts(parts, return_index=True)
+        owners = owners[inner]
+    keep = (shapely.get_type_id(parts) == shapely.GeometryType.POLYGON) & ~shapely.is_empty(parts)
+    return parts[keep], owners[keep]
+
+
+def _valid_polygons(file: PolygonFile) -> Owned:
+    shapes = shapely.force_2d(shapely.from_wkb(np.array(file.shapes(), object), on_invalid="fix"))
+    polygons, features = _single_polygons(shapes)
+    if not len(polygons):
+        raise InputError(f"{file.path}: the file holds no polygons. Check {file.key}.path.")
+    bounds = shapely.bounds(polygons)
+    if file.crs.is_geographic and (np.abs(bounds[:, [1, 3]]).min(axis=1) > 100).mean() > 0.5:
+        raise InputError(f"{file.path}: its coordinates do not fit its CRS, {file.crs.name}. Set {file.key}.crs.")
+    polygons, features = (each[np.isfinite(bounds).all(axis=1)] for each in (polygons, features))
+    invalid = ~shapely.is_valid(polygons)
+    polygons[invalid] = shapely.make_valid(polygons[invalid], method="structure")
+    polygons, index = _single_polygons(polygons)
+    return polygons, features[index]
+
+
+def _edges(polygons: Geometries, file: PolygonFile) -> Owned:
+    """What lies off the projection's map is left out."""
+    rings, owners = shapely.get_rings(polygons, return_index=True)
+    if file.crs.is_projected:
+        rings = shapely.segmentize(rings, MAX_SEGMENT_M / file.crs.axis_info[0].unit_conversion_factor)
+    corners, ring = shapely.get_coordinates(rings, return_index=True)
+    longitudes, latitudes = to_degrees(file.crs, *corners.T)
+    starts = np.flatnonzero((np.diff(ring) == 0) & ~np.isnan(np.diff(longitudes)))
+    begins_edge = (np.diff(starts, prepend=-2) > 1) | (np.arange(len(starts)) % EDGE_SEGMENTS == 0)
+    # An edge has the start of its first segment, and the end of each.
+    firsts, numbers = np.flatnonzero(begins_edge), np.cumsum(begins_edge) - 1
+    vertices, edge = np.insert(starts + 1, firsts, starts[firsts]), np.insert(numbers, firsts, numbers[firsts])
+    east = unwrapped(longitudes[vertices], edge) if file.crs.is_projected else longitudes[vertices]
+    lines = shapely.linestrings(east, latitudes[vertices], indices=edge) if len(edge) else np.empty(0, object)
+    return lines, owners[ring[starts[firsts]]]
+
+
+def unwrapped(longitudes: Floats, shapes: NDArray[np.intp]) -> Floats:
+    """Each shape runs on past 180 degrees from its first corner, rather than jumping. `shapes` is sorted."""
+    return longitudes - 360 * np.round((longitudes - longitudes[np.searchsorted(shapes, shapes)]) / 360)
+
+
+def _with_bounds(shapes: Geometries, features: NDArray[np.intp]) -> pl.DataFrame:
+    bounds = pl.DataFrame(shapely.bounds(shapes).reshape(-1, 4), schema=BOUNDS, orient="row")
+    return bounds.with_columns(feature=features, wkb=pl.Series(shapely.to_wkb(shapes).tolist(), dtype=pl.Binary))
+
+
+def _a_turn_away(shapes: pl.DataFrame) -> list[pl.DataFrame]:
+    """Copies of the shapes that a point on the other side of 180 degrees could be in or near."""
+    copies = []
+    for turn, close in ((-360, pl.col("east") > 170), (360, pl.col("west") < -170)):
+        near = shapes.filter(close)
+        moved = shapely.transform(shapely.from_wkb(near["wkb"].to_list()), np.array([turn, 0]).__add__)
+        copies.append(_with_bounds(moved, near["feature"].to_numpy()))
+    return copies
