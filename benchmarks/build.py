@@ -1,6 +1,6 @@
 """The whole `build` command beside its peers.
 
-python -m benchmarks.build 80 --peer duckdb --archive
+python -m benchmarks.build 80 --peer polars --archive
 """
 
 import shutil
@@ -22,7 +22,7 @@ MOST_DIFFERENT = 1e-4
 
 def main(
     millions: float,
-    peer: Annotated[list[str] | None, typer.Option(help="duckdb, sedona or pandas. Repeatable.")] = None,
+    peer: Annotated[list[str] | None, typer.Option(help="polars, duckdb, sedona or pandas. Repeatable.")] = None,
     archive: Annotated[bool, typer.Option(help="Read the tar.gz.")] = False,
     dense: Annotated[bool, typer.Option(help="A dump of which nearly all is kept.")] = False,
     stages: Annotated[bool, typer.Option(help="Show Spark's own figures for each stage.")] = False,

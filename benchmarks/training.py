@@ -51,7 +51,7 @@ def main(
         print(f"plain loop: top-1 {train_and_test(splits, len(targets), recipe, workers):.3f}")
 
     images = recipe.epochs * (len(splits["train"]) + len(splits["validation"])) + len(splits["test"])
-    compare(recipe.recipe_name, {"DivShift": timed(ours), "plain loop": timed(plain)}, images)
+    compare(recipe.title, {"DivShift": timed(ours), "plain loop": timed(plain)}, images)
 
 
 def _earlier_work(folder: Path, names: list[str]) -> list[str]:

@@ -8,8 +8,8 @@ from divshift.errors import Problems
 from divshift.io.files import Place
 from divshift.jobs.spark import jvm
 from divshift.jobs.spark.session import enable_sedona, spark_session
+from divshift.jobs.steps.conditions import check_conditions
 from divshift.jobs.steps.inputs import checked_layers
-from divshift.jobs.steps.partitions import check_conditions
 from divshift.stats.remedies.registry import chosen_remedies
 from divshift.udfs.layers.layers import Layers
 from divshift.udfs.sources.registry import find_source

@@ -65,4 +65,4 @@ def with_covariates(release: Release, points: pl.DataFrame) -> pl.DataFrame:
         now = identity.contents(path for layer in layers for path in layer.files())
         if changed := [path for path, contents in now.items() if release.manifest["inputs"].get(path) != contents]:
             raise InputError(f"{changed[0]}: it has changed since {release.name} was built. Build and train again.")
-    return with_values(points.select("longitude", "latitude").to_arrow(), layers)
+    return with_values(points.select("longitude", "latitude"), layers)

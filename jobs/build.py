@@ -16,9 +16,11 @@ from divshift.io import files
 from divshift.io.threads import in_background
 from divshift.jobs.spark.session import ROWS_PER_TASK, enable_sedona, sized_for, spark_session
 from divshift.jobs.steps import stages
+from divshift.jobs.steps.conditions import check_conditions
 from divshift.jobs.steps.inputs import Inputs, check_inputs
+from divshift.jobs.steps.locate import locate
 from divshift.jobs.steps.manifest import Facts, check_enough, check_not_shrunk, describe_release
-from divshift.jobs.steps.partitions import check_conditions
+from divshift.jobs.steps.partitions import write_partitions
 from divshift.jobs.steps.reuse import reused_release
 from divshift.jobs.steps.scan import scanned
 from divshift.store import Draft, Release, Store
@@ -53,7 +55,7 @@ def build_release(
             facts = _build_observations(spark, inputs, cut, store, draft, successor_of)
         with sized_for(spark, facts.photo_funnel["kept"] or facts.input_rows["observations"], ROWS_PER_TASK):
             has_photos = facts.input_rows["photos"] > 0
-            facts = replace(facts, partitions=stages.write_partitions(spark, config, draft, has_photos))
+            facts = replace(facts, partitions=write_partitions(spark, config, draft, has_photos))
         return store.publish(draft, describe_release(config, facts, draft, spark.version) | origin)
 
 
@@ -70,14 +72,14 @@ def _build_observations(
         scanned_counts = scan.of("observations")
         check_enough(config, scanned_counts)
         with sized_for(spark, scanned_counts["scanned"], ROWS_PER_TASK):
-            located = stages.locate(spark, scan, cut, layers, draft)
+            located = locate(spark, scan, cut.joinables, layers, config, draft)
             check_enough(config, scanned_counts + located.dropped)
-            stages.write_species(spark, scan, config, draft)
-            kept = stages.write_observations(spark, config, layers, draft)
+            stages.write_species(spark, scan, located, config, draft)
+            kept = stages.write_observations(spark, located.folder, config, list(layers.types), layers, draft)
             funnel = scanned_counts + located.dropped + Counter(rare_species=located.rows - kept.rows, kept=kept.rows)
             check_enough(config, funnel)
             stages.check_layers_have_values(layers, kept)
-            photo_funnel = stages.write_photos(spark, scan, config, draft)
+            photo_funnel = stages.write_photos(spark, scan, located, config, draft)
         inputs.check_unchanged()
         stages.write_funnel(funnel, draft)
         files.copy_table(scan.folder / "malformed", draft.table("malformed"))

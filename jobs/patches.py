@@ -17,8 +17,7 @@ from divshift.config import Config
 from divshift.errors import InputError
 from divshift.io import files
 from divshift.jobs.spark import parquet
-from divshift.jobs.spark.session import ROWS_PER_TASK, sized_for, spark_session
-from divshift.jobs.steps.observations import in_bands
+from divshift.jobs.spark.session import ROWS_PER_TASK, shuffle_tasks, sized_for, spark_session
 from divshift.jobs.steps.pack import plan_shards, write_pack
 from divshift.query import catalog
 from divshift.store import Release, shards
@@ -44,7 +43,9 @@ def _pack(
     settings = config.patches
 
     def with_patches(index: DataFrame) -> DataFrame:
-        neighbours = in_bands(index).sortWithinPartitions(F.floor(F.col("latitude") * 100), "longitude")
+        # Each task takes a band of latitudes, so that few of a raster's blocks are decoded by two.
+        bands = index.repartitionByRange(shuffle_tasks(index.sparkSession), "latitude")
+        neighbours = bands.sortWithinPartitions(F.floor(F.col("latitude") * 100), "longitude")
         return neighbours.mapInArrow(
             partial(attach_patches, settings, sources), "shard string, photo_id long, image binary"
         )

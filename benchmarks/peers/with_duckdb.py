@@ -86,9 +86,13 @@ def sample(path: Path, points: pd.DataFrame) -> pd.Series:
         return pd.Series(values, points.index).mask(values == np.float32(raster.nodata))
 
 
+def connect() -> duckdb.DuckDBPyConnection:
+    """Left to itself, DuckDB takes most of the machine's memory whether it needs it or not."""
+    return duckdb.connect(config={"preserve_insertion_order": False, "memory_limit": "3GB"})
+
+
 def build(job: Job) -> None:
-    filters, regions, database = job.config.filters, job.regions(), duckdb.connect()
-    database.execute("SET preserve_insertion_order = false")
+    filters, regions, database = job.config.filters, job.regions(), connect()
     in_clade = f"contains('/' || ancestry || '/' || taxon_id || '/', '/{filters.taxon}/')"
     plants = "AND taxon_id IN (SELECT taxon_id FROM taxa)" * job.dump.is_dir()
     queries = {
@@ -104,7 +108,12 @@ def build(job: Job) -> None:
             f"read_csv('{path}', delim = '\t', quote = '', header = true, auto_detect = false, columns = {columns})"
         )
         database.execute(f"CREATE TABLE {table} AS {queries[table].format(source)}")
+    finish(job, regions, database)
 
+
+def finish(job: Job, regions: geopandas.GeoDataFrame, database: duckdb.DuckDBPyConnection) -> None:
+    """From the scanned tables to the output."""
+    filters = job.config.filters
     points = database.sql("""
         WITH lineage AS (
             SELECT taxon_id, unnest(split(ancestry || '/' || taxon_id, '/'))::BIGINT AS species_id FROM taxa

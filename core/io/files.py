@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     import polars as pl
 
 Place = str | os.PathLike[str] | UPath  # A path or an address.
+# For Parquet that one stage hands to the next. Dictionaries shrink it, and compressing would cost more than it saves.
+PASSING: dict[str, Any] = {"compression": "uncompressed", "statistics": False}
 
 
 def locate(place: Place) -> UPath:
@@ -90,6 +92,12 @@ def read_parquet(path: UPath, columns: list[str] | None = None) -> pl.DataFrame:
 
     with path.open("rb") as file:
         return pl.read_parquet(file, columns=columns)
+
+
+def read_table(folder: UPath, columns: list[str] | None = None) -> pl.DataFrame:
+    import polars as pl
+
+    return pl.concat(read_parquet(path, columns) for path in parquet_files(folder))
 
 
 def open_for_seeking(path: UPath) -> IO[bytes]:

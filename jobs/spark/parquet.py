@@ -33,8 +33,8 @@ def _stored_schema(folder: UPath) -> pa.Schema:
         return pq.read_schema(file)
 
 
-def write(rows: DataFrame, folder: UPath) -> None:
-    rows.write.parquet(files.spark_url(folder), compression="snappy")
+def write(rows: DataFrame, folder: UPath, *partitioned_by: str) -> None:
+    rows.write.parquet(files.spark_url(folder), partitionBy=list(partitioned_by), compression="snappy")
 
 
 class Counted:

@@ -18,7 +18,7 @@ from divshift.jobs.spark import jvm
 from divshift.jobs.spark.launch import S3A, SEDONA_KRYO, jar_of, java, start_session
 from divshift.store import Store
 
-ROWS_PER_TASK = 400_000
+ROWS_PER_TASK = 600_000
 SIZED = "spark.divshift.shufflePartitions"
 # Our message, as it stands at the end of a Python worker's traceback.
 WORKER_INPUT_ERROR = re.compile(r"divshift\.errors\.InputError: (.*?)(?:\n\n|\n\tat |\Z)", re.DOTALL)

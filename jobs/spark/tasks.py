@@ -10,6 +10,7 @@ from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession
 
 from divshift import progress
+from divshift.jobs.spark.frames import add_counts, forget_zips, one_task_each
 
 Item = TypeVar("Item")
 
@@ -30,19 +31,14 @@ def add_up(counts: DataFrame) -> Counter[str]:
 
 def run_tasks(spark: SparkSession, work: Callable[[Item], Counter[str]], items: Sequence[Item]) -> Counter[str]:
     """One task an item. Only its counts come back to the driver."""
-
-    def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            for index in batch["id"].to_pylist():
-                yield counts_batch(work(items[index]))
-
-    return add_up(spark.range(len(items), numPartitions=len(items)).mapInArrow(task, COUNTS))  # type: ignore[arg-type]
+    return add_counts(one_task_each(spark, work, items))
 
 
 def for_each_task(rows: DataFrame, work: Callable[[pa.Table, int], Counter[str]]) -> Counter[str]:
     """Give `work` all the rows of each task that has any, with the task's number."""
 
     def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        forget_zips()
         if (whole := list(batches)) and (context := TaskContext.get()):
             yield counts_batch(work(pa.Table.from_batches(whole), context.partitionId()))
 

@@ -4,8 +4,11 @@ from collections import Counter
 from datetime import UTC, datetime
 from functools import partial
 
+import polars as pl
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
+from upath import UPath
 
 import divshift
 from divshift import identity
@@ -15,18 +18,20 @@ from divshift.identity import Decides
 from divshift.io import files
 from divshift.jobs.spark import parquet
 from divshift.jobs.spark.session import ROWS_PER_TASK, sized_for, spark_session
-from divshift.jobs.spark.tasks import run_tasks, spark_step
+from divshift.jobs.spark.tasks import for_each_task, run_tasks, spark_step
 from divshift.jobs.steps import stages
 from divshift.jobs.steps.manifest import Facts, describe_release, release_keys
-from divshift.jobs.steps.observations import SPECIES_COLUMNS, count_by_observer, derive_columns
+from divshift.jobs.steps.partitions import finish_partitions
 from divshift.jobs.steps.reuse import reused_release
-from divshift.jobs.steps.splits import split_key, split_of
 from divshift.store import Draft, Release, Store
+from divshift.udfs.building.observations import SPECIES_COLUMNS
+from divshift.udfs.building.partitions import rule_columns, split_column, write_partitions
+from divshift.udfs.building.splits import split_key, split_of
+from divshift.udfs.building.writing import write_task
 from divshift.udfs.layers.cover import Cover
 from divshift.udfs.layers.polygons.layer import PolygonLayer
 from divshift.udfs.sources.scan import ScanPlan, check_scan, save_malformed
 from divshift.udfs.sources.source import FinishedSource
-from divshift.udfs.writing import split_column
 
 
 def import_source(source: FinishedSource, config: Config, store: Store, spark: SparkSession | None) -> Release:
@@ -46,6 +51,7 @@ def import_source(source: FinishedSource, config: Config, store: Store, spark: S
             check_scan(plan, counts)
             save_malformed(plan, draft.table("malformed"))
         with spark_step(spark, "Writing the release"), sized_for(spark, counts["photos.rows"], ROWS_PER_TASK):
+            run_tasks(spark, partial(_split_if_unsplit, config), plan.raw_files("photos"))
             facts = _write_tables(
                 parquet.read(spark, plan.raw_folder("photos")), source.partitions(), config, draft, counts
             )
@@ -62,10 +68,23 @@ def count_leaks(partitions: DataFrame) -> dict[str, int]:
     return dict(sorted(map(tuple, both.groupBy("name").agg(F.count_if("both")).collect())))
 
 
+def _split_if_unsplit(config: Config, path: UPath) -> Counter[str]:
+    if split_column(0) not in (rows := files.read_parquet(path)).columns:
+        split = split_of(rows, split_key(config.split), config.split).cast(pl.String)
+        files.write_parquet(path, rows.with_columns(split.alias(split_column(0))))
+    return Counter()
+
+
 def _write_tables(rows: DataFrame, names: list[str], config: Config, draft: Draft, counts: Counter[str]) -> Facts:
-    layers = list(config.layers)
-    if split_column(0) not in rows.columns:
-        rows = rows.withColumn(split_column(0), split_of(split_key(config.split), config.split))
+    layers, rules = list(config.layers), dict.fromkeys(names, Partition())
+
+    def locate(firsts: pa.Table, task: int) -> Counter[str]:
+        write_task(draft.work / "located", pl.DataFrame(firsts), task)
+        return Counter()
+
+    def assign(members: pa.Table, task: int) -> Counter[str]:
+        return write_partitions(draft.table("partitions"), rule_columns(rules), pl.DataFrame(members), task)
+
     species = _species(rows)
     parquet.write(species.select(SPECIES_COLUMNS), draft.table("species"))
     if species.select("species_id").distinct().count() < files.count_rows(draft.table("species")):
@@ -76,9 +95,9 @@ def _write_tables(rows: DataFrame, names: list[str], config: Config, draft: Draf
         "region_distance_m", F.lit(None).cast("double")
     )
     split = F.col(split_column(names.index("random"))) if "random" in names else F.lit(None).cast("string")
-    observations = derive_columns(count_by_observer(firsts), config)
-    observations = observations.withColumns({"split": split, "labelled": F.col("label").isNotNull()})
-    written = stages.save_observations(observations, config, layers, None, draft)
+    observations = firsts.drop("species").withColumns({"split": split, "labelled": F.col("label").isNotNull()})
+    for_each_task(observations, locate)
+    written = stages.write_observations(rows.sparkSession, draft.work / "located", config, layers, None, draft)
     kept, nulls = written.rows, written.nulls
 
     splits = [split_column(number) for number in range(len(names))]
@@ -88,7 +107,7 @@ def _write_tables(rows: DataFrame, names: list[str], config: Config, draft: Draf
     columns = ["photo_id", "observation_uuid", "extension", "license", "attribution", "species_id", "contested", "path"]
     parquet.write(photos.select(columns), draft.table("photos"))
     members = photos.where("NOT contested").select("photo_id", "observation_uuid", "species_id", *splits)
-    sizes = stages.save_partitions(members, dict.fromkeys(names, Partition()), config, draft)
+    sizes = finish_partitions(for_each_task(members, assign), rules, config, draft)
 
     stages.write_funnel(Counter(rows=kept, kept=kept), draft)
     distinct = files.count_rows(draft.table("photos"))

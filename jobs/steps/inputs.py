@@ -10,7 +10,7 @@ from divshift.config import Config
 from divshift.errors import InputError, Problems
 from divshift.identity import Decides, digest, settings
 from divshift.jobs.steps.manifest import release_keys
-from divshift.jobs.steps.observations import BASE_COLUMNS
+from divshift.udfs.building.observations import BASE_COLUMNS
 from divshift.udfs.layers.layers import Layers, describe_layers
 from divshift.udfs.sources.cleaning import GBIF_KEYS
 from divshift.udfs.sources.licences import check_licences

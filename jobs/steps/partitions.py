@@ -1,116 +1,57 @@
 """Assigns labelled photos to partitions."""
 
-import logging
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from importlib import import_module
-from importlib.util import find_spec
+from collections import Counter
 
+import polars as pl
 import pyarrow as pa
-from pyspark.errors import AnalysisException
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_type
-from pyspark.sql.types import BooleanType
 
-from divshift.config import BlocksSampler, Config, Partition
-from divshift.errors import InputError, Problems, first_line
-from divshift.jobs.steps.observations import BASE_COLUMNS
-from divshift.jobs.steps.splits import grid_cell, split_of
-from divshift.udfs.writing import split_column
-
-
-def check_conditions(spark: SparkSession, config: Config, layer_types: dict[str, pa.DataType]) -> None:
-    """Have Spark check every partition's rule against the columns that `observations` will have."""
-    types = BASE_COLUMNS | dict.fromkeys(config.events, "boolean")
-    types |= {name: from_arrow_type(kind).simpleString() for name, kind in layer_types.items()}
-    columns = (f"CAST(NULL AS {kind}) AS `{name}`" for name, kind in types.items())
-    empty, problems = spark.range(0).selectExpr(*columns, "ST_Point(0, 0) AS geometry"), Problems()
-    for name, rule in config.partitions.items():
-        with problems, _unlogged():
-            _check_condition(empty, name, rule)
-    with problems:
-        check_names_differ(config.named_partitions())
-    problems.raise_any()
+from divshift.config import Config, Partition
+from divshift.io import files
+from divshift.jobs.spark import parquet
+from divshift.jobs.spark.frames import Grouping, add_counts, read_frames
+from divshift.jobs.spark.session import shuffle_tasks
+from divshift.jobs.spark.tasks import for_each_task, spark_step
+from divshift.jobs.steps.conditions import check_names_differ, with_conditions
+from divshift.store import Draft
+from divshift.store.schemas import PARTITIONS
+from divshift.udfs.building import partitions
+from divshift.udfs.building.writing import write_task
 
 
-def check_names_differ(named: Iterable[tuple[str, ...]]) -> None:
-    """Two rules must not give one name. `named` has each partition's rule and name."""
-    rules: dict[str, str] = {}
-    for rule, name in named:
-        if (other := rules.setdefault(name, rule)) != rule:
-            raise InputError(
-                f'partitions."{other}" and partitions."{rule}" both give a partition named {name}. '
-                'Rename one, or put a word before the *, as in "zone_*".'
-            )
+def write_partitions(spark: SparkSession, config: Config, draft: Draft, has_photos: bool) -> dict[str, int]:
+    """Returns each partition's number of photos."""
+    tested, rules = draft.work / "tested", partitions.rule_columns(config.partitions)
+
+    def save_tested(rows: pa.Table, task: int) -> Counter[str]:
+        write_task(tested, partitions.with_splits(pl.DataFrame(rows), config), task, **files.PASSING)
+        return Counter(rows=len(rows))
+
+    def write(task: int, observations: pl.DataFrame, photos: pl.DataFrame) -> Counter[str]:
+        members = partitions.members(observations, photos, has_photos, config)
+        return partitions.write_partitions(draft.table("partitions"), rules, members, task)
+
+    def usable(photos: pl.DataFrame) -> pl.DataFrame:
+        return photos.filter(~pl.col("contested"), pl.col("species_id").is_not_null()).drop("contested")
+
+    with spark_step(spark, "Assigning partitions"):
+        labelled = parquet.read(spark, draft.table("observations"), "region").where(F.col("labelled"))
+        by_rule = Counter[str]()
+        if for_each_task(with_conditions(labelled, rules), save_tested)["rows"]:
+            columns = ["photo_id", "observation_uuid", "species_id", "contested"]
+            tables = read_frames(spark, tested), read_frames(spark, draft.table("photos"), columns).map(usable)
+            by_rule = add_counts(Grouping.by_key("species_id", shuffle_tasks(spark)).regroup(write, *tables))
+        return finish_partitions(by_rule, config.partitions, config, draft)
 
 
-def rule_columns(partitions: dict[str, Partition]) -> dict[str, tuple[str, Partition]]:
-    return {split_column(index): entry for index, entry in enumerate(partitions.items())}
-
-
-def memberships(observations: DataFrame, photos: DataFrame, has_photos: bool, config: Config) -> DataFrame:
-    """A row for each labelled photo, with its split under each rule and its draws. A task has whole species.
-
-    Where the source has no photos at all, each labelled observation stands for one.
-    """
-    rules = rule_columns(config.partitions)
-    members = observations.where("labelled").select(
-        *("observation_uuid", "species_id", "observer_id", "observed_on"),
-        *(_split_if_member(rule, config).alias(column) for column, (_, rule) in rules.items()),
-        *(_name(name, rule).alias(f"{column}_name") for column, (name, rule) in rules.items() if rule.each),
-    )
-    # Shuffled by species alone, the join's result needs no second shuffle.
-    members = members.repartition("species_id").hint("shuffle_hash")
-    rows = photos.where("NOT contested").select("photo_id", "observation_uuid", "species_id").repartition("species_id")
-    keys = {"_observation_draw": "observation_uuid", "_observer_draw": "observer_id", "_photo_draw": "photo_id"}
-    draws = {draw: F.xxhash64(F.lit(config.split.seed), key) for draw, key in keys.items()}
-    return rows.join(members, ["species_id", "observation_uuid"], "inner" if has_photos else "right").withColumns(draws)
-
-
-def _split_if_member(rule: Partition, config: Config) -> Column:
-    split = F.col("split")
-    if isinstance(rule.sampler, BlocksSampler):
-        split = split_of(grid_cell(rule.sampler), config.split)
-    return F.when(F.expr(rule.where), split)
-
-
-def _name(pattern: str, rule: Partition) -> Column:
-    assert rule.each
-    before, after = pattern.split("*")
-    return F.concat(F.lit(before), F.expr(rule.each).cast("string"), F.lit(after))
-
-
-@contextmanager
-def _unlogged() -> Iterator[None]:
-    """PySpark logs a query's fault, with its Java trace, before it raises it."""
-
-    def drop(record: logging.LogRecord) -> bool:
-        return False
-
-    # Spark 4 wants to make these loggers itself, as a class of its own.
-    get_logger = (
-        import_module("pyspark.logger").PySparkLogger.getLogger if find_spec("pyspark.logger") else logging.getLogger
-    )
-    loggers = [get_logger(f"{kind}QueryContextLogger") for kind in ("SQL", "DataFrame")]
-    for logger in loggers:
-        logger.addFilter(drop)
-    try:
-        yield
-    finally:
-        for logger in loggers:
-            logger.removeFilter(drop)
-
-
-def _check_condition(empty: DataFrame, name: str, rule: Partition) -> None:
-    fix = f"Correct it, add the layer that it needs, or take it away with `partitions.{name} = false`."
-    try:
-        tested = empty.select(F.expr(rule.where).alias("condition"), F.expr(rule.each or "1"))
-        empty.where(F.expr(f"({rule.where}) IS NULL")).schema  # noqa: B018  Refuses aggregates and windows.
-    except AnalysisException as error:
-        cause = first_line(error).split(" SQLSTATE")[0].split("] ", 1)[-1]
-        raise InputError(f"partitions.{name}: Spark cannot use {rule.where!r}: {cause} {fix}") from None
-    if not isinstance(tested.schema["condition"].dataType, BooleanType):
-        raise InputError(f"partitions.{name}: {rule.where!r} is not a condition. Compare it with a value.")
-    if not tested._jdf.queryExecution().analyzed().deterministic():
-        raise InputError(f"partitions.{name}: {rule.where!r} differs from run to run. Use hash() for chance.")
+def finish_partitions(
+    by_rule: Counter[str], rules: dict[str, Partition], config: Config, draft: Draft
+) -> dict[str, int]:
+    """`by_rule` has the number of photos of each `rule/name`."""
+    named = {tuple(key.split("/", 1)): size for key, size in by_rule.items()}
+    check_names_differ([*((name, name) for name, rule in rules.items() if not rule.each), *named])
+    sizes = {name: size for (_, name), size in named.items()}
+    if not sizes:
+        files.write_parquet(draft.table("partitions") / "name=none" / "schema.parquet", pl.DataFrame(schema=PARTITIONS))
+    return {name: 0 for _, name in config.named_partitions()} | dict(sorted(sizes.items()))

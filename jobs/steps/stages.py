@@ -1,37 +1,32 @@
-"""The stages of a build. Each is one Spark action: it reads Parquet, transforms it and writes Parquet."""
+"""The stages of a build that write its species, observations, photos and funnel."""
 
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
 import polars as pl
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
+from pyspark import RDD
+from pyspark.sql import SparkSession
+from upath import UPath
 
 from divshift import progress
-from divshift.config import Config, Partition
+from divshift.config import Config
 from divshift.errors import InputError, Problems
 from divshift.io import files
-from divshift.jobs.spark import parquet
-from divshift.jobs.spark.tasks import for_each_task, run_tasks, spark_step
-from divshift.jobs.steps import observations as transforms
+from divshift.jobs.spark.frames import Grouping, add_counts, read_frames
+from divshift.jobs.spark.session import shuffle_tasks
+from divshift.jobs.spark.tasks import spark_step
+from divshift.jobs.steps.locate import Located
 from divshift.jobs.steps.manifest import Facts
-from divshift.jobs.steps.partitions import check_names_differ, memberships, rule_columns
-from divshift.jobs.steps.polygon_join import join_polygons
 from divshift.jobs.steps.reuse import OBSERVATION_TABLES
 from divshift.jobs.steps.scan import Scan
 from divshift.store import Draft, Release
-from divshift.store.schemas import FUNNEL, PARTITIONS
-from divshift.udfs import writing
+from divshift.store.schemas import FUNNEL
+from divshift.udfs.building import observations, photo_rows
+from divshift.udfs.building.writing import part_file, write_task
 from divshift.udfs.layers.layers import Layers
-from divshift.udfs.layers.polygons.joining import Cut
-from divshift.udfs.sources.cleaning import GBIF_KEYS, REASONS
-
-
-@dataclass(frozen=True)
-class Located:
-    rows: int
-    dropped: Counter[str]
+from divshift.udfs.layers.polygons.locating import snapped_column
+from divshift.udfs.sources.cleaning import REASONS
 
 
 @dataclass(frozen=True)
@@ -41,56 +36,49 @@ class Written:
     snapped: dict[str, int]  # Of each layer that snaps.
 
 
-def locate(spark: SparkSession, scan: Scan, cut: Cut, layers: Layers, draft: Draft) -> Located:
-    """Join the polygons, and keep the distinct observations in kept regions."""
-    with spark_step(spark, "Joining polygons"):
-        for name, shapes in (("pieces", cut.pieces), ("edges", cut.edges)):
-            files.write_parquet(draft.work / name / "all.parquet", shapes, compression="uncompressed")
-        add_planes = partial(writing.write_with_planes, draft.work / "points", layers.polygons)
-        run_tasks(spark, add_planes, files.parquet_files(scan.folder / "observations"))
-        points, pieces, edges = (parquet.read(spark, draft.work / name) for name in ("points", "pieces", "edges"))
-        joined = join_polygons(points, pieces, edges, layers.polygons)
-        inside = F.coalesce(F.col("region").isin(layers.kept_codes), F.lit(False))
-        keep, counted = inside & (F.col("_copy") == 1), parquet.Counted()
-        joined = counted.watch(joined, outside_regions=F.count_if(~inside), duplicate=F.count_if(inside & ~keep))
-        parquet.write(joined.where(keep).drop("_copy"), draft.work / "located")
-    located = files.count_rows(draft.work / "located")
-    assert located + sum(counted.counts.values()) == scan.of("observations")["scanned"], "no row may go uncounted"
-    return Located(located, Counter(counted.counts))
+def write_species(spark: SparkSession, scan: Scan, located: Located, config: Config, draft: Draft) -> None:
+    def write(task: int, tallies: pl.DataFrame) -> None:
+        common = observations.common_species(tallies, files.read_table(scan.folder / "species"), config.filters)
+        write_task(draft.table("species"), common, task)
 
-
-def write_species(spark: SparkSession, scan: Scan, config: Config, draft: Draft) -> None:
     with spark_step(spark, "Counting species"):
-        located, names = (parquet.read(spark, draft.work / "located"), parquet.read(spark, scan.folder / "species"))
-        parquet.write(transforms.common_species(located, names, config.filters), draft.table("species"))
+        rows = read_frames(spark, located.folder, ["species_id", "labelled", "observed_on"])
+        # There are only as many species as the clade has, however large the dump.
+        Grouping.by_key("species_id", 1).regroup(write, rows.map(observations.tally_species)).collect()
 
 
-def write_observations(spark: SparkSession, config: Config, layers: Layers, draft: Draft) -> Written:
-    """Those of species that are common enough, with every layer's values."""
-    with spark_step(spark, "Sampling rasters"):
-        rows = (
-            parquet.read(spark, draft.work / "located")
-            .transform(transforms.drop_rare_species, parquet.read(spark, draft.table("species")))
-            .transform(transforms.count_by_observer)
-            .transform(transforms.in_bands)
-            .transform(transforms.derive_columns, config)
-        )
-        return save_observations(rows, config, list(layers.types), layers, draft)
+def _of_common_species(draft: Draft, located: pl.DataFrame) -> pl.DataFrame:
+    return observations.without_rare_species(located, files.read_table(draft.table("species")))
 
 
-def save_observations(
-    rows: DataFrame, config: Config, names: list[str], layers: Layers | None, draft: Draft
+def write_observations(
+    spark: SparkSession, located: UPath, config: Config, names: list[str], layers: Layers | None, draft: Draft
 ) -> Written:
-    """`names` are the layers' columns."""
-    columns = [*transforms.BASE_COLUMNS, *(key for key in GBIF_KEYS if key in rows.columns), *config.events, *names]
-    values = for_each_task(rows, partial(writing.write_observations, draft.table("observations"), columns, layers))
-    snapped = {
-        layer.name: values[writing.snapped_column(layer.name)]
-        for layer in (layers.polygons if layers else ())
-        if layer.snap_m
-    }
-    kept = values["observation_uuid"]
-    return Written(kept, {name: kept - values[name] for name in names}, snapped)
+    """Those of species that are common enough, with the values of every layer. `names` are the layers' columns."""
+
+    def kept(columns: list[str] | None = None) -> RDD[pl.DataFrame]:
+        return read_frames(spark, located, columns).map(partial(_of_common_species, draft))
+
+    def write_totals(task: int, tallies: pl.DataFrame) -> None:
+        write_task(draft.work / "observers", observations.observer_totals(tallies), task)
+
+    def write(task: int, rows: pl.DataFrame) -> Counter[str]:
+        species = files.read_table(draft.table("species")).select("species_id", "species")
+        rows = rows.join(species, on="species_id", how="left")
+        rows = rows.join(files.read_table(draft.work / "observers"), on="observer_id", how="left")
+        return observations.write_observations(draft.table("observations"), rows, task, config, names, layers)
+
+    with spark_step(spark, "Sampling rasters"):
+        tallies = kept(["observer_id", "species_id"]).map(observations.tally_observers)
+        Grouping.by_key("observer_id", shuffle_tasks(spark)).regroup(write_totals, tallies).collect()
+        # Each task takes a band of latitudes, so that few of a raster's blocks are decoded by two.
+        # The rows went to their files by hash, so one file is a fair sample.
+        sample = files.read_parquet(files.parquet_files(located)[0], ["latitude"])["latitude"]
+        values = add_counts(Grouping.by_range(sample, shuffle_tasks(spark)).regroup(write, kept()))
+    snapping = [layer.name for layer in (layers.polygons if layers else ()) if layer.snap_m]
+    rows = values["observation_uuid"]
+    nulls = {name: rows - values[name] for name in names}
+    return Written(rows, nulls, {name: values[snapped_column(name)] for name in snapping})
 
 
 def check_layers_have_values(layers: Layers, written: Written) -> None:
@@ -105,20 +93,25 @@ def check_layers_have_values(layers: Layers, written: Written) -> None:
     problems.raise_any()
 
 
-def write_photos(spark: SparkSession, scan: Scan, config: Config, draft: Draft) -> dict[str, int]:
+def write_photos(spark: SparkSession, scan: Scan, located: Located, config: Config, draft: Draft) -> dict[str, int]:
     """Returns what became of every row of the dump's photos."""
-    assert files.count_rows(scan.folder / "photos") == scan.of("photos")["scanned"], "the scan must be whole"
-    with spark_step(spark, "Matching photos"):
-        observations = parquet.read(spark, draft.table("observations"), "region")
-        rows = transforms.rank_photo_rows(parquet.read(spark, scan.folder / "photos"), observations, config.filters)
-        first, licensed, counted = F.col("_copy") == 1, F.col("_licensed"), parquet.Counted()
-        rows = counted.watch(
-            rows, repeated=F.count_if(~first), license=F.count_if(first & ~licensed), kept=F.count_if(first & licensed)
-        )
-        parquet.write(rows.where(first & licensed).drop("_copy", "_licensed"), draft.table("photos"))
+
+    def match(task: int, photos: pl.DataFrame) -> pl.DataFrame:
+        owners = files.read_parquet(part_file(located.folder, task), photo_rows.OWNER_COLUMNS)
+        return photo_rows.with_owners(photos, _of_common_species(draft, owners))
+
+    def write(task: int, rows: pl.DataFrame) -> Counter[str]:
+        kept, counts = photo_rows.distinct_and_licensed(rows, config.filters)
+        write_task(draft.table("photos"), kept, task)
+        return counts
+
     read = scan.of("photos")
-    others = read["rows"] - read["malformed"] - sum(counted.counts.values())
-    return {"malformed": read["malformed"], "observation_not_kept": others, **counted.counts}
+    assert files.count_rows(scan.folder / "photos") == read["scanned"], "the scan must be whole"
+    with spark_step(spark, "Matching photos"):
+        matched = located.by_uuid.regroup(match, read_frames(spark, scan.folder / "photos"))
+        counts = add_counts(Grouping.by_key("photo_id", shuffle_tasks(spark)).regroup(write, matched))
+    others = read["rows"] - read["malformed"] - counts.total()
+    return {"malformed": read["malformed"], "observation_not_kept": others, **counts}
 
 
 def write_funnel(funnel: Counter[str], draft: Draft) -> None:
@@ -132,23 +125,3 @@ def copy_observations(earlier: Release, draft: Draft) -> Facts:
         for table in OBSERVATION_TABLES:
             files.copy_table(earlier.table(table), draft.table(table))
     return Facts.of(earlier)
-
-
-def write_partitions(spark: SparkSession, config: Config, draft: Draft, has_photos: bool) -> dict[str, int]:
-    with spark_step(spark, "Assigning partitions"):
-        observations = parquet.read(spark, draft.table("observations"), "region")
-        observations = observations.withColumn("geometry", F.expr("ST_Point(longitude, latitude)"))
-        members = memberships(observations, parquet.read(spark, draft.table("photos")), has_photos, config)
-        return save_partitions(members, config.partitions, config, draft)
-
-
-def save_partitions(members: DataFrame, rules: dict[str, Partition], config: Config, draft: Draft) -> dict[str, int]:
-    """Returns each partition's number of photos."""
-    folder = draft.table("partitions")
-    by_rule = for_each_task(members, partial(writing.write_partitions, folder, rule_columns(rules)))
-    named = {tuple(key.split("/", 1)): size for key, size in by_rule.items()}
-    check_names_differ([*((name, name) for name, rule in rules.items() if not rule.each), *named])
-    sizes = {name: size for (_, name), size in named.items()}
-    if not sizes:
-        files.write_parquet(folder / "name=none" / "schema.parquet", pl.DataFrame(schema=PARTITIONS))
-    return {name: 0 for _, name in config.named_partitions()} | dict(sorted(sizes.items()))

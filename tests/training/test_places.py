@@ -9,9 +9,9 @@ from sklearn.ensemble import RandomForestClassifier
 
 import divshift
 from divshift.config import Split
-from divshift.jobs.steps.splits import grid_cell
 from divshift.photos.patch_format import decode_patch
 from divshift.stats.challenges.geolifeclef import accuracies
+from divshift.udfs.building.splits import grid_cell
 from tests.inputs import write_raster
 
 
@@ -27,13 +27,13 @@ def packed(store, settings):
     return {name: decode_patch(data, settings) for name, data in rows.select("observation_uuid", "image").rows()}
 
 
-def test_the_official_grid(shared, spark):
+def test_the_official_grid(shared):
     rule = Split(seed=0, test=0, validation=0, by="cell", cell_km=5, grid="geolifeclef")
 
     def blocks(path):
-        points = pl.read_csv(shared / "lifeclef" / path, separator=";")[:, 1:3].rows()
-        frame = spark.createDataFrame(points, "latitude double, longitude double")
-        return {cell for (cell,) in frame.select(grid_cell(rule)).distinct().collect()}
+        points = pl.read_csv(shared / "lifeclef" / path, separator=";")[:, 1:3]
+        points.columns = ["latitude", "longitude"]
+        return set(points.select(grid_cell(rule)).to_series())
 
     for country, count in (("fr", 744), ("us", 1524)):
         held_out = blocks(f"glc2020/occurrences_{country}_test.csv")

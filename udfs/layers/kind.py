@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, TypeVar
 
+import polars as pl
 import pyarrow as pa
 from upath import UPath
 
@@ -19,7 +20,7 @@ Value = TypeVar("Value")
 class Points:
     """A task's points, with the codes that the polygon join gave them."""
 
-    rows: pa.Table
+    rows: pl.DataFrame
     _shared: dict[Hashable, Any] = field(default_factory=dict)
 
     @cached_property

@@ -70,10 +70,10 @@ def open_layers(pattern: str, config: LayerConfig) -> Iterator[Layer]:
     return (open_layer(name, path, config, key) for name, path in _expand(pattern, files.locate(config.path), key))
 
 
-def with_values(rows: pa.Table, layers: Iterable[Layer]) -> pl.DataFrame:
+def with_values(rows: pl.DataFrame, layers: Iterable[Layer]) -> pl.DataFrame:
     """Add a column for each layer. That of a polygon layer replaces its codes."""
     points = Points(rows)
-    return pl.DataFrame(rows).with_columns(pl.Series(layer.name, layer.values(points)) for layer in layers)
+    return rows.with_columns(pl.Series(layer.name, layer.values(points)) for layer in layers)
 
 
 def _expand(pattern: str, path: UPath, key: str) -> Iterator[tuple[str, UPath]]:

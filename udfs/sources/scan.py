@@ -41,7 +41,7 @@ class ScanPlan:
         return files.parquet_files(self.raw_folder(table))
 
     def raw(self, table: str) -> pl.DataFrame:
-        return pl.concat(map(files.read_parquet, self.raw_files(table)))
+        return files.read_table(self.raw_folder(table))
 
 
 def save_taxa(plan: ScanPlan, lookup: pl.DataFrame, species: pl.DataFrame) -> None:
@@ -67,7 +67,7 @@ def sift_file(plan: ScanPlan, path: UPath) -> Counter[str]:
     if table == "far":
         counts["observations.outside_regions"] = len(rows)
     else:
-        files.write_parquet(plan.folder / table / path.name, rows, compression="snappy", row_group_size=100_000)
+        files.write_parquet(plan.folder / table / path.name, rows, **files.PASSING)
         counts[f"{table}.scanned"] = len(rows)
     return counts
 
@@ -127,7 +127,7 @@ def write_all(
 
     def flush(name: str) -> None:
         path = plan.raw_folder(name) / f"{stem}-{written[name]:05}.parquet"
-        files.write_parquet(path, pl.concat(waiting.pop(name)), compression="snappy", statistics=False)
+        files.write_parquet(path, pl.concat(waiting.pop(name)), **files.PASSING)
         written[name], waiting_rows[name] = written[name] + 1, 0
 
     for frames, tally in outputs:

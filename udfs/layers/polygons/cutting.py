@@ -4,6 +4,7 @@ A join tests a point against a few dozen vertices this way, instead of a whole c
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -28,25 +29,41 @@ Geometries = NDArray[np.object_]
 Owned = tuple[Geometries, NDArray[np.intp]]  # Shapes, and the index of what each is a part of.
 
 
-def read_pieces(file: PolygonFile) -> pl.DataFrame:
-    """Each piece's `feature`, `wkb` and bounds, in the file's CRS."""
-    return _cached(file, "pieces", subdivide, in_degrees=file.crs.is_geographic)
+class Shapes:
+    """A file's polygons in three forms. Each row has its `feature`, `wkb` and bounds."""
 
+    def __init__(self, file: PolygonFile) -> None:
+        self.file = file
 
-def read_edges(file: PolygonFile) -> pl.DataFrame:
-    """The same for stretches of the polygons' outlines, in degrees."""
-    return _cached(file, "edges", lambda polygons: _edges(polygons, file), in_degrees=True)
+    @cached_property
+    def pieces(self) -> pl.DataFrame:
+        """In the file's CRS."""
+        return self._cached("pieces", subdivide, self.file.crs.is_geographic)
 
+    @cached_property
+    def outlines(self) -> pl.DataFrame:
+        """Whole rings, in the file's CRS."""
+        return self._cached("outlines", partial(shapely.get_rings, return_index=True), self.file.crs.is_geographic)
 
-def _cached(file: PolygonFile, kind: str, cut: Callable[[Geometries], Owned], in_degrees: bool) -> pl.DataFrame:
-    path = files.machine_cache() / "polygons" / f"{kind}-{identity.digest(divshift.__version__, file.contents)}.parquet"
-    if not path.exists():
-        polygons, features = _valid_polygons(file)
+    @cached_property
+    def edges(self) -> pl.DataFrame:
+        """Short stretches of the rings, in degrees."""
+        return self._cached("edges", partial(_edges, file=self.file), in_degrees=True)
+
+    @cached_property
+    def _polygons(self) -> Owned:
+        return _valid_polygons(self.file)
+
+    def _cached(self, kind: str, cut: Callable[[Geometries], Owned], in_degrees: bool) -> pl.DataFrame:
+        name = f"{kind}-{identity.digest(divshift.__version__, self.file.contents)}.parquet"
+        if (path := files.machine_cache() / "polygons" / name).exists():
+            return files.read_parquet(path)
+        polygons, features = self._polygons
         shapes, owners = cut(polygons)
-        table = _with_bounds(shapes, features[owners])
+        table = with_bounds(shapes, features[owners])
         table = pl.concat([table, *_a_turn_away(table)]) if in_degrees else table
-        files.write_parquet(path, table, compression="lz4")
-    return files.read_parquet(path)
+        files.write_parquet(path, table, **files.PASSING)
+        return table
 
 
 def subdivide(polygons: Geometries) -> Owned:
@@ -127,7 +144,7 @@ def unwrapped(longitudes: Floats, shapes: NDArray[np.intp]) -> Floats:
     return longitudes - 360 * np.round((longitudes - longitudes[np.searchsorted(shapes, shapes)]) / 360)
 
 
-def _with_bounds(shapes: Geometries, features: NDArray[np.intp]) -> pl.DataFrame:
+def with_bounds(shapes: Geometries, features: NDArray[np.intp]) -> pl.DataFrame:
     bounds = pl.DataFrame(shapely.bounds(shapes).reshape(-1, 4), schema=BOUNDS, orient="row")
     return bounds.with_columns(feature=features, wkb=pl.Series(shapely.to_wkb(shapes).tolist(), dtype=pl.Binary))
 
@@ -138,5 +155,5 @@ def _a_turn_away(shapes: pl.DataFrame) -> list[pl.DataFrame]:
     for turn, close in ((-360, pl.col("east") > 170), (360, pl.col("west") < -170)):
         near = shapes.filter(close)
         moved = shapely.transform(shapely.from_wkb(near["wkb"].to_list()), np.array([turn, 0]).__add__)
-        copies.append(_with_bounds(moved, near["feature"].to_numpy()))
+        copies.append(with_bounds(moved, near["feature"].to_numpy()))
     return copies

@@ -35,7 +35,7 @@ class PolygonLayer(Layer):
         self.labels, self.feature_codes = pa.array(labels, self.type), [codes[value] for value in values]
 
     def values(self, points: Points) -> pa.Array:
-        return self.labels.take(points.rows[self.name])
+        return self.labels.take(points.rows[self.name].to_arrow())
 
     def files(self) -> list[UPath]:
         return self.file.files()

@@ -1,4 +1,4 @@
-"""Draws the partitions that have a quota for each species. Every draw is a seeded hash, made by the caller."""
+"""Draws the partitions that have a quota for each species. Every draw is a seeded hash."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,13 +6,16 @@ from typing import Any
 import polars as pl
 
 from divshift.config import CapSampler, ImagenetSampler, Inat2021Sampler, Sampler
+from divshift.udfs.building.hashes import xxhash64
+from divshift.udfs.building.splits import SPLITS
 
 # Each row's place among those of its species, in the frame's order.
 PLACE = pl.int_range(pl.len()).over("species_id")
+DRAWS = {"_observation_draw": "observation_uuid", "_observer_draw": "observer_id", "_photo_draw": "photo_id"}
 BY_OBSERVATION = ["_observation_draw", "_photo_draw"]
 
 
-def draw_quotas(photos: pl.DataFrame, samplers: Mapping[str, Sampler | None]) -> pl.DataFrame:
+def draw_quotas(photos: pl.DataFrame, samplers: Mapping[str, Sampler | None], seed: int) -> pl.DataFrame:
     """Replace each sampler's column, a member's split, with the split that it is drawn for, or with null.
 
     `photos` holds whole species.
@@ -21,11 +24,14 @@ def draw_quotas(photos: pl.DataFrame, samplers: Mapping[str, Sampler | None]) ->
     quotas = {column: sampler for column, sampler in samplers.items() if type(sampler) in draws}
     if not quotas:
         return photos
-    keys = ["species_id", "observer_id", "observed_on", "_observer_draw", *BY_OBSERVATION]
-    rows = photos.select(*keys, *quotas).with_row_index("row").sort(BY_OBSERVATION)
+    keys, hashes = (
+        ["species_id", "observer_id", "observed_on"],
+        {draw: xxhash64(photos[key], seed) for draw, key in DRAWS.items()},
+    )
+    rows = photos.select(*keys, *quotas, **hashes).with_row_index("row").sort(BY_OBSERVATION)
     for column, sampler in quotas.items():
-        drawn = draws[type(sampler)](rows.select("row", *keys, split=column).drop_nulls("split"), sampler)
-        splits = pl.repeat(None, len(rows), dtype=pl.String, eager=True).scatter(drawn["row"], drawn["split"])
+        drawn = draws[type(sampler)](rows.select("row", *keys, *DRAWS, split=column).drop_nulls("split"), sampler)
+        splits = pl.repeat(None, len(rows), dtype=SPLITS, eager=True).scatter(drawn["row"], drawn["split"])
         photos = photos.with_columns(splits.alias(column))
     return photos
 
@@ -39,7 +45,7 @@ def _imagenet(photos: pl.DataFrame, sampler: ImagenetSampler) -> pl.DataFrame:
     left = photos.filter(pl.col("_observation_draw").n_unique().over("species_id") >= sampler.min_observations)
     drawn = []
     for split, quota in (("test", sampler.test), ("validation", sampler.validation), ("train", sampler.train)):
-        drawn.append(left.filter(PLACE.lt(quota)).with_columns(split=pl.lit(split)))
+        drawn.append(left.filter(PLACE.lt(quota)).with_columns(split=pl.lit(split, SPLITS)))
         # If a quota fills in the middle of an observation, its other photos go to no split.
         left = left.join(drawn[-1], on="_observation_draw", how="anti", maintain_order="left")
     return pl.concat(drawn)
@@ -54,10 +60,10 @@ def _inat2021(photos: pl.DataFrame, sampler: Inat2021Sampler) -> pl.DataFrame:
     )
     one_each = photos.unique("_observation_draw", keep="first", maintain_order=True)
     eligible = one_each.filter(qualifies.over("species_id"))
-    test = _observers_in_turn(eligible.filter(pooled), sampler.test).with_columns(split=pl.lit("test"))
+    test = _observers_in_turn(eligible.filter(pooled), sampler.test).with_columns(split=pl.lit("test", SPLITS))
     others = _observers_in_turn(eligible.filter(~pooled), sampler.max_other).sort("_photo_draw", "_observation_draw")
     others = others.with_columns(
-        split=pl.when(PLACE.lt(sampler.validation)).then(pl.lit("validation")).otherwise(pl.lit("train"))
+        split=pl.when(PLACE.lt(sampler.validation)).then(pl.lit("validation")).otherwise(pl.lit("train")).cast(SPLITS)
     )
     return pl.concat([test, others.filter(PLACE.lt(sampler.validation + (sampler.train or sampler.max_other)))])
 

@@ -1,0 +1,94 @@
+"""The rules of partitions, which users write in Spark SQL: checks them, and tests rows against them."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
+
+import pyarrow as pa
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_type
+from pyspark.sql.types import BooleanType
+
+from divshift.config import Config, Partition
+from divshift.errors import InputError, Problems, first_line
+from divshift.udfs.building.observations import BASE_COLUMNS
+from divshift.udfs.building.partitions import Rules
+
+
+def check_conditions(spark: SparkSession, config: Config, layer_types: dict[str, pa.DataType]) -> None:
+    """Have Spark check every partition's rule against the columns that `observations` will have."""
+    types = BASE_COLUMNS | dict.fromkeys(config.events, "boolean")
+    types |= {name: from_arrow_type(kind).simpleString() for name, kind in layer_types.items()}
+    columns = (f"CAST(NULL AS {kind}) AS `{name}`" for name, kind in types.items())
+    empty, problems = spark.range(0).selectExpr(*columns, "ST_Point(0, 0) AS geometry"), Problems()
+    for name, rule in config.partitions.items():
+        with problems, _unlogged():
+            _check_condition(empty, name, rule)
+    with problems:
+        check_names_differ(config.named_partitions())
+    problems.raise_any()
+
+
+def check_names_differ(named: Iterable[tuple[str, ...]]) -> None:
+    """Two rules must not give one name. `named` has each partition's rule and name."""
+    rules: dict[str, str] = {}
+    for rule, name in named:
+        if (other := rules.setdefault(name, rule)) != rule:
+            raise InputError(
+                f'partitions."{other}" and partitions."{rule}" both give a partition named {name}. '
+                'Rename one, or put a word before the *, as in "zone_*".'
+            )
+
+
+def with_conditions(observations: DataFrame, rules: Rules) -> DataFrame:
+    """What drawing partitions needs of each row, and in each rule's column whether the row meets it."""
+    return observations.withColumn("geometry", F.expr("ST_Point(longitude, latitude)")).select(
+        *("observation_uuid", "species_id", "observer_id", "observed_on", "split", "latitude", "longitude"),
+        *(F.expr(rule.where).alias(column) for column, (_, rule) in rules.items()),
+        *(_name(name, rule).alias(f"{column}_name") for column, (name, rule) in rules.items() if rule.each),
+    )
+
+
+def _name(pattern: str, rule: Partition) -> Column:
+    assert rule.each
+    before, after = pattern.split("*")
+    return F.concat(F.lit(before), F.expr(rule.each).cast("string"), F.lit(after))
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """PySpark logs a query's fault, with its Java trace, before it raises it."""
+
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    # Spark 4 wants to make these loggers itself, as a class of its own.
+    get_logger = (
+        import_module("pyspark.logger").PySparkLogger.getLogger if find_spec("pyspark.logger") else logging.getLogger
+    )
+    loggers = [get_logger(f"{kind}QueryContextLogger") for kind in ("SQL", "DataFrame")]
+    for logger in loggers:
+        logger.addFilter(drop)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(drop)
+
+
+def _check_condition(empty: DataFrame, name: str, rule: Partition) -> None:
+    fix = f"Correct it, add the layer that it needs, or take it away with `partitions.{name} = false`."
+    try:
+        tested = empty.select(F.expr(rule.where).alias("condition"), F.expr(rule.each or "1"))
+        empty.where(F.expr(f"({rule.where}) IS NULL")).schema  # noqa: B018  Refuses aggregates and windows.
+    except AnalysisException as error:
+        cause = first_line(error).split(" SQLSTATE")[0].split("] ", 1)[-1]
+        raise InputError(f"partitions.{name}: Spark cannot use {rule.where!r}: {cause} {fix}") from None
+    if not isinstance(tested.schema["condition"].dataType, BooleanType):
+        raise InputError(f"partitions.{name}: {rule.where!r} is not a condition. Compare it with a value.")
+    if not tested._jdf.queryExecution().analyzed().deterministic():
+        raise InputError(f"partitions.{name}: {rule.where!r} differs from run to run. Use hash() for chance.")

@@ -1,0 +1,110 @@
+"""From located rows to the tables `species` and `observations`."""
+
+from collections import Counter
+from datetime import date
+
+import polars as pl
+from upath import UPath
+
+from divshift.config import Config, Filters
+from divshift.udfs.building.hashes import xxhash64
+from divshift.udfs.building.splits import OUTING, split_key, split_of
+from divshift.udfs.building.writing import write_by_region
+from divshift.udfs.layers.layers import Layers, with_values
+from divshift.udfs.layers.polygons.locating import snapped_column
+from divshift.udfs.sources.cleaning import GBIF_KEYS
+
+# With their types in Spark SQL.
+BASE_COLUMNS = {
+    "observation_uuid": "string",
+    "observer_id": "long",
+    "latitude": "double",
+    "longitude": "double",
+    "positional_accuracy": "double",
+    "observed_on": "date",
+    "year": "int",
+    "weekday": "int",
+    "quality_grade": "string",
+    "taxon_id": "long",
+    "species_id": "long",
+    "species": "string",
+    "labelled": "boolean",
+    "region": "string",
+    "region_distance_m": "double",
+    "observer_observations": "long",
+    "outing": "long",
+    "split": "string",
+}
+SPECIES_COLUMNS = ["species_id", "species", "genus_id", "genus", "family_id", "family", "observations", "labelled"]
+
+
+def distinct_in_regions(rows: pl.DataFrame, kept_codes: list[int]) -> tuple[pl.DataFrame, Counter[str]]:
+    """One row for each UUID, or none if its rows disagree. `rows` has all the rows of its UUIDs."""
+    repeated, inside = pl.col("observation_uuid").is_duplicated(), pl.col("region").is_in(kept_codes)
+    is_repeated = rows.select(repeated).to_series()
+    kept = pl.concat([rows.filter(~is_repeated), rows.filter(is_repeated).unique().filter(~repeated)]).filter(inside)
+    within = rows.select(inside.sum()).item()
+    return kept, Counter(outside_regions=len(rows) - within, duplicate=within - len(kept))
+
+
+def with_roles(rows: pl.DataFrame, config: Config) -> pl.DataFrame:
+    """Add `labelled` and `split`."""
+    return rows.with_columns(
+        split_of(rows, split_key(config.split), config.split),
+        labelled=(pl.col("quality_grade") == "research") & pl.col("species_id").is_not_null(),
+    )
+
+
+def tally_species(located: pl.DataFrame) -> pl.DataFrame:
+    return located.group_by("species_id", "labelled", pl.col("observed_on").dt.year().alias("year")).len()
+
+
+def common_species(tallies: pl.DataFrame, names: pl.DataFrame, filters: Filters) -> pl.DataFrame:
+    """The species with enough labelled observations in enough years."""
+    number = pl.col("len").cast(pl.Int64)
+    counts = tallies.group_by("species_id").agg(
+        observations=number.sum(),
+        labelled=number.filter("labelled").sum(),
+        years=pl.col("year").filter("labelled").drop_nulls().n_unique(),
+    )
+    enough = (pl.col("labelled") >= filters.min_observations) & (pl.col("years") >= filters.min_years)
+    return counts.filter(enough).join(names, on="species_id", how="inner").select(SPECIES_COLUMNS).sort("species_id")
+
+
+def without_rare_species(located: pl.DataFrame, species: pl.DataFrame) -> pl.DataFrame:
+    return located.filter(pl.col("species_id").is_in(species["species_id"].implode()).fill_null(True))
+
+
+def tally_observers(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.select("observer_id").drop_nulls().group_by("observer_id").len()
+
+
+def observer_totals(tallies: pl.DataFrame) -> pl.DataFrame:
+    return tallies.group_by("observer_id").agg(observer_observations=pl.col("len").cast(pl.Int64).sum())
+
+
+def write_observations(
+    folder: UPath, rows: pl.DataFrame, task: int, config: Config, names: list[str], layers: Layers | None
+) -> Counter[str]:
+    """Add what is derived, and the layers, whose columns are `names`. Counts each column's values, and the snapped."""
+    if not len(rows):
+        return Counter()
+    # From north to south, as rasters are stored.
+    rows = with_values(rows.sort("latitude", descending=True, nulls_last=True), layers or ())
+    table = rows.with_columns(
+        pl.col("split").cast(pl.String),
+        year=pl.col("observed_on").dt.year(),
+        weekday=pl.col("observed_on").dt.weekday().cast(pl.Int32),
+        outing=xxhash64(rows.select(OUTING).to_series()),
+        **{name: _during(spans) for name, spans in config.events.items()},
+    ).select(*BASE_COLUMNS, *(key for key in GBIF_KEYS if key in rows.columns), *config.events, *names)
+    write_by_region(folder, table, task)
+    snapped = {column.name: int(column.sum()) for column in rows if column.name.startswith(snapped_column(""))}
+    return Counter(table.count().row(0, named=True) | snapped)
+
+
+def _during(spans: list[tuple[date, date]]) -> pl.Expr:
+    """Null in a year with no dates, which then is neither in the event nor out of it."""
+    day, years = pl.col("observed_on"), {year for first, last in spans for year in range(first.year, last.year + 1)}
+    inside = pl.any_horizontal(False, *(day.is_between(*span) for span in spans))
+    return pl.when(day.dt.year().is_in(sorted(years))).then(inside)

@@ -1,0 +1,64 @@
+"""From the observations that meet each rule to the table `partitions`."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import polars as pl
+from upath import UPath
+
+from divshift.config import BlocksSampler, Config, Partition
+from divshift.store.schemas import PARTITIONS
+from divshift.udfs.building.quotas import draw_quotas
+from divshift.udfs.building.splits import SPLITS, grid_cell, split_of
+from divshift.udfs.building.writing import write_part
+
+Rules = Mapping[str, tuple[str, Partition]]  # Each rule's pattern and itself, by its `split_column`.
+
+
+def split_column(number: int) -> str:
+    """The column that has each photo's split under the nth rule."""
+    return f"_split_{number}"
+
+
+def rule_columns(partitions: dict[str, Partition]) -> Rules:
+    return {split_column(index): entry for index, entry in enumerate(partitions.items())}
+
+
+def with_splits(observations: pl.DataFrame, config: Config) -> pl.DataFrame:
+    """Each rule's column says whether a row meets it. Put the row's split there instead, or null."""
+
+    def split(rule: Partition) -> pl.Series:
+        if isinstance(rule.sampler, BlocksSampler):
+            return split_of(observations, grid_cell(rule.sampler), config.split)
+        return own
+
+    own, rules = observations["split"].cast(SPLITS), rule_columns(config.partitions)
+    splits = {column: pl.when(column).then(split(rule)) for column, (_, rule) in rules.items()}
+    return observations.with_columns(**splits).drop("split", "latitude", "longitude")
+
+
+def members(observations: pl.DataFrame, photos: pl.DataFrame, has_photos: bool, config: Config) -> pl.DataFrame:
+    """A row for each photo, with its split under each rule. Both tables hold the same whole species.
+
+    Where the source has no photos at all, each observation stands for one.
+    """
+    photos = photos.drop("species_id")
+    rows = observations.join(photos, "observation_uuid", "inner" if has_photos else "left", maintain_order="left")
+    samplers = {column: rule.sampler for column, (_, rule) in rule_columns(config.partitions).items()}
+    return draw_quotas(rows, samplers, config.split.seed)
+
+
+def write_partitions(folder: UPath, rules: Rules, photos: pl.DataFrame, task: int) -> Counter[str]:
+    """Each rule has a column of splits, null where a photo is no member. Counts the photos of each `rule/name`.
+
+    A rule with `each` has its partitions' names in `<column>_name`.
+    """
+    sizes = Counter[str]()
+    for column, (pattern, rule) in rules.items():
+        name = pl.col(f"{column}_name") if rule.each else pl.lit(pattern)
+        rows = photos.select("photo_id", "observation_uuid", "species_id", split=column, name=name)
+        rows = rows.drop_nulls(["split", "name", "species_id"]).cast({"split": pl.String})
+        for part in rows.partition_by("name") if rule.each else filter(len, [rows]):
+            write_part(folder, "name", part["name"][0], f"{task}{column}", part.select(list(PARTITIONS)))
+            sizes[f"{pattern}/{part['name'][0]}"] += len(part)
+    return sizes

@@ -1,0 +1,63 @@
+"""Splits by a seeded hash, which no cluster size, row order or later dump can change."""
+
+from hashlib import md5
+
+import numpy as np
+import polars as pl
+
+from divshift.config import BlocksSampler, Split
+
+EARTH_RADIUS_KM = 6371.0072  # Of the sphere with the Earth's area.
+EQUATOR_RADIUS_KM, EQUATOR_KM = 6378.137, 40_075.017
+# Helmert's series for the length of a meridian, which is good to a millimetre.
+MERIDIAN_KM = (6367.4491458, -16.0385087, 0.0168326, -0.0000220)
+
+SPLITS = pl.Enum(["test", "validation", "train"])
+# One observer's day. An observation with no observer is an outing of its own.
+OUTING = pl.coalesce(pl.concat_str("observer_id", "observed_on", separator="/"), "observation_uuid")
+
+
+def grid_cell(rule: Split | BlocksSampler) -> pl.Expr:
+    return {"equal_area": _equal_area_cell, "geolifeclef": _challenge_cell}[rule.grid](rule.cell_km)
+
+
+def _challenge_cell(side_km: float) -> pl.Expr:
+    """GeoLifeCLEF's: distances on WGS84, along the equator from 30 degrees west, and along a meridian from it."""
+    latitude, east = pl.col("latitude").radians(), (pl.col("longitude") + 30).radians() * EQUATOR_RADIUS_KM
+    east = pl.when(east < 0).then(east + EQUATOR_KM).otherwise(east)
+    north = latitude * MERIDIAN_KM[0]
+    for order, coefficient in enumerate(MERIDIAN_KM[1:], start=1):
+        north += (latitude * 2 * order).sin() * coefficient
+    return _cell((north / side_km).floor(), (east / side_km).floor())
+
+
+def _equal_area_cell(side_km: float) -> pl.Expr:
+    """Cells of equal area that are nearly square everywhere: each row is cut at its own latitude's scale."""
+    side = side_km / EARTH_RADIUS_KM
+    row = (pl.col("latitude").radians() / side).floor()
+    return _cell(row, (pl.col("longitude").radians() * ((row + 0.5) * side).cos() / side).floor())
+
+
+def _cell(row: pl.Expr, column: pl.Expr) -> pl.Expr:
+    return pl.concat_str(row.cast(pl.Int64), column.cast(pl.Int64), separator="/")
+
+
+def split_key(rule: Split) -> pl.Expr:
+    keys = {
+        "outing": OUTING,
+        "observation": pl.col("observation_uuid"),
+        "observer": pl.coalesce(pl.col("observer_id").cast(pl.String), "observation_uuid"),
+        "cell": grid_cell(rule),
+    }
+    return keys[rule.by]
+
+
+def split_of(rows: pl.DataFrame, key: pl.Expr, rule: Split) -> pl.Series:
+    """MD5 is in every language and SQL engine, so anyone can work a split out again. A row with no key is in train."""
+    keys = rows.select(pl.lit(f"{rule.seed}/") + key).to_series()
+    distinct = keys.drop_nulls().unique()
+    digests = b"".join([md5(text).digest() for text in distinct.cast(pl.Binary).to_list()])
+    held_out = rule.test + (1 - rule.test) * rule.validation
+    limits = [int(share * 16**8) for share in (rule.test, held_out)]
+    splits = SPLITS.categories.cast(SPLITS).gather(np.digitize(np.frombuffer(digests, ">u4")[::4], limits))
+    return keys.replace_strict(distinct, splits, default="train", return_dtype=SPLITS).alias("split")
