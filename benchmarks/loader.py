@@ -1,4 +1,4 @@
-"""From stored photos to shuffled, normalised batches, on one core.
+"""From stored photos to shuffled, normalised batches. Without `taskset`, each side uses every core.
 
 taskset -c 0 python -m benchmarks.loader FOLDER_OF_JPEGS
 """
@@ -19,9 +19,10 @@ from upath import UPath
 
 from benchmarks import inputs
 from benchmarks.measure import compare, timed
-from benchmarks.peers.with_torchvision import NORMALISE, Files, resize_and_crop
+from benchmarks.peers.with_torchvision import NORMALISE, Files, Uint8Files, resize_and_crop
+from divshift.io.threads import usable_cores
 from divshift.store import shards
-from divshift.training.data.batches import Preparation, batches
+from divshift.training.data.batches import OnDevice, Preparation, batches, prepared_ahead
 from divshift.training.data.stream import ReadPlan
 
 BATCH, PER_SHARD = 64, 1000
@@ -39,14 +40,19 @@ def main(folder: Path, photos: int = 8000, size: int = 224) -> None:
                 archive.write({"__key__": str(photo), "jpg": image})
                 (work / f"{photo}.jpg").write_bytes(image)
 
-    def ours(reader: str, shuffle: bool) -> Iterator[torch.Tensor]:
-        preparation = Preparation(size, 0.875, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
-        encoded = ReadPlan(paths, groups, reader).read(1 if shuffle else None)
-        return (batch.inputs for batch in batches(encoded, BATCH, preparation, torch.device("cpu")))
+    preparation, cpu = Preparation(size, 0.875, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD), torch.device("cpu")
+    workers = usable_cores() if usable_cores() > 1 else 0
 
-    def files(shuffle: bool) -> Iterator[torch.Tensor]:
-        dataset = Files([(work / f"{photo}.jpg", 0) for photo in range(photos)], size)
-        return (images for images, _ in DataLoader(dataset, BATCH, shuffle))
+    def ours(reader: str, shuffle: bool) -> Iterator[torch.Tensor]:
+        encoded = ReadPlan(paths, groups, reader).read(1 if shuffle else None)
+        return (batch.inputs for batch in batches(encoded, BATCH, preparation, cpu))
+
+    def for_a_gpu() -> Iterator[object]:
+        return prepared_ahead(ReadPlan(paths, groups, "petastorm").read(1), BATCH, OnDevice(preparation, cpu).decode)
+
+    def files(shuffle: bool, kind: type[Files] = Files) -> Iterator[torch.Tensor]:
+        dataset = kind([(work / f"{photo}.jpg", 0) for photo in range(photos)], size)
+        return (images for images, _ in DataLoader(dataset, BATCH, shuffle, num_workers=workers))
 
     def archives(shuffle: bool) -> Iterator[torch.Tensor]:
         transform = transforms.Compose([*resize_and_crop(size), transforms.ToTensor(), NORMALISE])
@@ -55,14 +61,19 @@ def main(folder: Path, photos: int = 8000, size: int = 224) -> None:
         return (images for (images,) in dataset.batched(BATCH))
 
     loaders = {"DivShift, Petastorm": lambda shuffle: ours("petastorm", shuffle)}
-    loaders |= {"DivShift, Arrow": lambda shuffle: ours("arrow", shuffle), "DataLoader": files, "WebDataset": archives}
+    loaders |= {"DivShift, Arrow": lambda shuffle: ours("arrow", shuffle), "the paper's": files, "WebDataset": archives}
+    loaders["decode_jpeg"] = lambda shuffle: (NORMALISE(images / 255) for images in files(shuffle, Uint8Files))
     for name, loader in loaders.items():
         # Crops are rounded to whole pixels at another step, so the images differ by a small shift.
         likeness = np.corrcoef(next(loader(False)).ravel(), next(files(False)).ravel())[0, 1]
-        print(f"{name}: correlation with the DataLoader's first batch {likeness:.3f}")
+        print(f"{name}: correlation with the paper's first batch {likeness:.3f}")
         assert likeness > 0.9
     costs = {name: timed(lambda loader=loader: deque(loader(True), 0), 2) for name, loader in loaders.items()}
     compare(f"{photos:,} photos at {size} pixels", costs, photos)
+    # The peer leaves normalising to the GPU, and DivShift resizing too.
+    hosts = {"DivShift": for_a_gpu, "decode_jpeg": lambda: files(True, Uint8Files)}
+    costs = {name: timed(lambda host=host: deque(host(), 0), 2) for name, host in hosts.items()}
+    compare("the host's part in feeding a GPU", costs, photos)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The whole `photos` command beside img2dataset, from a loopback server with 50 ms of latency.
+"""The whole `photos` command beside img2dataset, from a loopback server with 50 ms of latency, and the next month.
 
 python -m benchmarks.photos FOLDER_OF_JPEGS
 """
@@ -18,7 +18,9 @@ from aiohttp import web
 import divshift
 from benchmarks import inputs
 from benchmarks.measure import DIVSHIFT, compare, run
+from divshift.store import Store
 from divshift.synthetic import World, generate
+from tests.months import month_one, month_two
 
 LATENCY_S = 0.05
 # The quickest that img2dataset goes: it does not even check that a photo decodes.
@@ -45,12 +47,13 @@ def img2dataset() -> Path:
     return home / "bin/img2dataset"
 
 
-def main(folder: Path, photos: int = 200_000, threads: int = 64) -> None:
+def main(folder: Path, photos: int = 100_000, threads: int = 256) -> None:
     jpegs, listener = inputs.jpegs(folder), socket.create_server(("127.0.0.1", 0))
     address, work = f"http://127.0.0.1:{listener.getsockname()[1]}", inputs.scratch("photos")
     multiprocessing.Process(target=serve, args=(listener, jpegs), daemon=True).start()
     config = generate(World(observations=int(photos / 1.24)), work, photos=False)
-    run(DIVSHIFT, "build", config, "--store", work / "store", f"--set=source.photos={address}")
+    settings = [config, "--store", work / "store", f"--set=source.photos={address}"]
+    run(DIVSHIFT, "build", *settings, f"--set=source.dump={month_one(work / 'dump', work / 'one')}")
     query = "SELECT photo_id, ? || '/photos/' || photo_id || '/small.' || extension AS url FROM photos"
     wanted = divshift.open(work / "store").frame(query, [address])
     wanted.write_parquet(work / "urls.parquet")
@@ -72,6 +75,16 @@ def main(folder: Path, photos: int = 200_000, threads: int = 64) -> None:
         hashes = pl.scan_parquet(work / files / "*.parquet").select(pl.col(column).hash()).collect(engine="streaming")
         assert hashes.to_series().sort().equals(served), files
     compare(f"{len(wanted):,} photos", costs, len(wanted))
+
+    month = run(DIVSHIFT, "refresh", *settings, f"--set=source.dump={month_two(work / 'dump', work / 'two')}")
+    first, second = (
+        sum(path.stat().st_size for path in release.shards.glob("**/*.parquet"))
+        for release in Store(work / "store").releases()
+    )
+    print(
+        month.output,
+        f"The next month takes {month.seconds:.0f} s, and writes {second / first:.1%} of the shards' bytes",
+    )
 
 
 if __name__ == "__main__":

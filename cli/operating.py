@@ -70,6 +70,8 @@ def prune(
     print_table(["kept", "because"], plan.kept.items())
     for folder in plan.folders:
         print(f"{verb} {folder}")
+    if plan.borrowed:
+        print(f"Of those, {len(plan.borrowed):,} shards stay, with only the photos that kept releases have in them")
     print(f"{verb} {sum(map(len, plan.photos.values())):,} photos that are in no kept release")
 
 

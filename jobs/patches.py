@@ -16,13 +16,14 @@ from divshift import identity
 from divshift.config import Config
 from divshift.errors import InputError
 from divshift.io import files
-from divshift.jobs.spark import parquet
+from divshift.jobs.spark import parquet, session
 from divshift.jobs.spark.session import ROWS_PER_TASK, shuffle_tasks, sized_for, spark_session
-from divshift.jobs.steps.pack import plan_shards, write_pack
+from divshift.jobs.steps.pack import groups_of, with_shards, write_pack
 from divshift.query import catalog
 from divshift.store import Release, shards
 from divshift.store.patch_packs import note_patches, patches_folder
 from divshift.udfs.layers.rasters import Raster
+from divshift.udfs.photos.packing import write_shards
 from divshift.udfs.photos.patches import attach_patches, describe_sources, source_files
 
 
@@ -46,13 +47,15 @@ def _pack(
         # Each task takes a band of latitudes, so that few of a raster's blocks are decoded by two.
         bands = index.repartitionByRange(shuffle_tasks(index.sparkSession), "latitude")
         neighbours = bands.sortWithinPartitions(F.floor(F.col("latitude") * 100), "longitude")
-        return neighbours.mapInArrow(
+        rows = neighbours.mapInArrow(
             partial(attach_patches, settings, sources), "shard string, photo_id long, image binary"
         )
+        return rows.repartition("shard").sortWithinPartitions("shard", F.xxhash64("photo_id"))
 
     with (
         spark_session(config, release.store, spark) as spark,
         sized_for(spark, release.manifest["rows"]["observations"], ROWS_PER_TASK),
+        session.settings(spark, {"spark.sql.execution.arrow.maxRecordsPerBatch": 256}),
     ):
         tables = parquet.release_tables(spark, release, "observations", "partitions")
         number = F.expr(catalog.OBSERVATION_NUMBER["spark"]).alias("photo_id")
@@ -64,7 +67,9 @@ def _pack(
         )
         members = tables["partitions"].select(number, "name", "split").distinct()
         pack = folder / files.unique_name()
-        counts = write_pack(plan_shards(members, places, release, config, "left"), pack, with_patches)
+        grouped = places.join(groups_of(members, release, config), "photo_id", "left").fillna({"group": "none"})
+        plan = with_shards(grouped.withColumn("batch", F.lit(0)), config).drop("group")
+        counts = write_pack(plan, pack, with_patches, partial(write_shards, pack))
     if counts["empty"] == counts["photos"] or counts["empty"] > settings.max_blank * counts["photos"]:
         files.remove(pack)
         raise InputError(

@@ -18,7 +18,7 @@ from divshift.io import files
 from divshift.jobs.spark import parquet
 from divshift.jobs.spark.session import sized_for, spark_session
 from divshift.jobs.spark.tasks import COUNTS, add_up, counts_batch
-from divshift.jobs.steps.pack import pack_photos
+from divshift.jobs.steps.pack import groups_of, pack_photos
 from divshift.photos.statuses import Status
 from divshift.store import Release
 from divshift.udfs.photos.fetch import fetch_photos
@@ -47,7 +47,7 @@ def photos(release: Release, config: Config, retry: bool = False, spark: SparkSe
 
 def _lacking(spark: SparkSession, release: Release, config: Config, retry: bool, tasks: int) -> DataFrame:
     """The `photo_id` and `path` of each photo that is worth asking for."""
-    tables, size = parquet.release_tables(spark, release, "photos", "downloads"), config.photos.size
+    tables, size = parquet.release_tables(spark, release, "photos", "downloads", "partitions"), config.photos.size
     worth_asking = F.col("status") != Status.OK.value
     if not retry:
         passing = F.col("status").isin(Status.UNAVAILABLE.value, Status.GIVEN_UP.value, Status.NOT_ALLOWED.value)
@@ -64,10 +64,12 @@ def _lacking(spark: SparkSession, release: Release, config: Config, retry: bool,
         tables["photos"]
         .join(tried, "photo_id", "left")
         .where(F.col("status").isNull() | worth_asking)
+        .join(groups_of(tables["partitions"], release, config), "photo_id", "left")
         # All tasks run at once, so each can keep to its share of the rate.
         .repartition(tasks, "photo_id")
-        # New photos first, and in hash order: a stretch of deleted ones must not look like a source that is down.
-        .sortWithinPartitions(F.col("status").isNotNull(), F.xxhash64("photo_id"))
+        # New photos first, and those that will share shards together. Then in hash order, since a stretch of
+        # deleted ones must not look like a source that is down.
+        .sortWithinPartitions(F.col("status").isNotNull(), "group", F.xxhash64("photo_id"))
         .select("photo_id", path.alias("path"))
     )
 

@@ -2,23 +2,45 @@
 
 import os
 from contextlib import AbstractContextManager
+from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from torch import distributed, nn
 
+from divshift import progress
 from divshift.config import Training
-from divshift.errors import InputError
+from divshift.errors import InputError, first_line
 
 Value = TypeVar("Value")
+
+# NCCL's own ten minutes are too few for a rank that reads from a slow bucket. If one dies, torchrun ends the others.
+LONGEST_WAIT = timedelta(hours=12)
+NVIDIA_DRIVER = Path("/dev/nvidiactl")
+
+
+def _is_usable(gpu: torch.device, required: bool) -> bool:
+    """Runs a kernel, since PyTorch also calls a GPU available that it has none for."""
+    try:
+        return bool(torch.ones(1, device=gpu).add(1).item())
+    except (AssertionError, RuntimeError) as error:  # The first is from a PyTorch that was built without CUDA.
+        fault = (
+            f"PyTorch {torch.__version__} cannot use a GPU here ({first_line(error)}). "
+            "Update the driver, or install the PyTorch that is built for this card and driver"
+        )
+    if required:
+        raise InputError(f"training.device is cuda, but {fault}, or use auto.")
+    if NVIDIA_DRIVER.exists() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+        progress.say(f"Training on the CPU, which is far slower. {fault}.")
+    return False
 
 
 class Machine:
     def __init__(self, training: Training) -> None:
-        if training.device == "cuda" and not torch.cuda.is_available():
-            raise InputError("training.device is cuda, but PyTorch finds no GPU. Check the driver, or use auto.")
-        self.on_gpu = training.device != "cpu" and torch.cuda.is_available()
-        self.device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if self.on_gpu else "cpu")
+        gpu = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
+        self.on_gpu = training.device != "cpu" and _is_usable(gpu, required=training.device == "cuda")
+        self.device = gpu if self.on_gpu else torch.device("cpu")
         # Heads and models of covariates train in less time than compiling takes.
         self.compile = training.compile and self.on_gpu and training.sees_images and not training.frozen
         self.rank, self.ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
@@ -26,7 +48,7 @@ class Machine:
             torch.cuda.set_device(self.device)
             torch.backends.cudnn.benchmark = True
         if self.ranks > 1 and not distributed.is_initialized():
-            distributed.init_process_group("nccl" if self.on_gpu else "gloo")
+            distributed.init_process_group("nccl" if self.on_gpu else "gloo", timeout=LONGEST_WAIT)
 
     @property
     def leads(self) -> bool:
@@ -44,7 +66,11 @@ class Machine:
         """A callable that shares the model's weights. On a GPU it is compiled and replayed as CUDA graphs."""
         shared = nn.parallel.DistributedDataParallel(model) if self.ranks > 1 else model
         mode = "reduce-overhead" if self.ranks == 1 else "default"
-        return torch.compile(shared, mode=mode) if self.compile else shared
+        if not self.compile:
+            return shared
+        # Each model of a study has its own number of classes, and PyTorch stops compiling after eight shapes.
+        torch.compiler.reset()
+        return torch.compile(shared, mode=mode)
 
     def autocast(self) -> AbstractContextManager[Any]:
         bf16 = self.on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)

@@ -8,6 +8,8 @@ from PIL import Image
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
+from torchvision.io import ImageReadMode, decode_jpeg, read_file
+from torchvision.transforms import v2
 
 from divshift.config import Training
 
@@ -29,6 +31,18 @@ class Files(Dataset):
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
         path, target = self.photos[index]
         return self.transform(Image.open(path).convert("RGB")), target
+
+
+class Uint8Files(Files):
+    """The quickest that torchvision offers. It leaves normalising to the caller."""
+
+    def __init__(self, photos: list[tuple[Path, int]], size: int) -> None:
+        self.photos = photos
+        self.transform = v2.Compose([v2.Resize(round(size / 0.875), antialias=True), v2.CenterCrop(size)])
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        path, target = self.photos[index]
+        return self.transform(decode_jpeg(read_file(str(path)), ImageReadMode.RGB)), target
 
 
 def train_and_test(splits: dict[str, Files], classes: int, recipe: Training, workers: int) -> float:

@@ -1,8 +1,10 @@
 """The layout of shards: the Parquet files, one row group each, that training streams.
 
 A pack is a folder of shards with an index of which photo is in which. It counts once it has its marker.
+An index may also borrow the shards of an earlier release's pack, which it then names in a column `pack`.
 """
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
@@ -22,6 +24,24 @@ def finish_pack(pack: UPath) -> None:
 
 def shard_path(pack: UPath, shard: str) -> UPath:
     return pack / "shards" / f"{shard}.parquet"
+
+
+def pack_name(root: UPath, pack: UPath) -> str:
+    """`root` is the store's folder of shards."""
+    return pack.path.removeprefix(f"{root.path}/")
+
+
+def read_index(root: UPath, packs: list[UPath]) -> pl.DataFrame:
+    """Each photo's `shard`, as a path below the root."""
+    frames = [pl.DataFrame(schema={"photo_id": pl.Int64, "shard": pl.Categorical})]
+    for pack in packs:
+        for path in files.parquet_files(pack / "index"):
+            rows = files.read_parquet(path)
+            holder = pl.col("pack") if "pack" in rows.columns else pl.lit(pack_name(root, pack))
+            shard = pl.format(str(shard_path(UPath("{}"), "{}")), holder, "shard")
+            frames.append(rows.select("photo_id", shard=shard.cast(pl.Categorical)))
+    # Two runs of `photos` at once may both have packed a photo.
+    return pl.concat(frames).unique("photo_id", keep="first", maintain_order=True)
 
 
 def write_shard(path: UPath, photos: pa.Table) -> None:

@@ -25,13 +25,13 @@ from divshift.jobs.steps.partitions import finish_partitions
 from divshift.jobs.steps.reuse import reused_release
 from divshift.store import Draft, Release, Store
 from divshift.udfs.building.observations import SPECIES_COLUMNS
-from divshift.udfs.building.partitions import rule_columns, split_column, write_partitions
+from divshift.udfs.building.partitions import rule_columns, write_partitions
 from divshift.udfs.building.splits import split_key, split_of
 from divshift.udfs.building.writing import write_task
 from divshift.udfs.layers.cover import Cover
 from divshift.udfs.layers.polygons.layer import PolygonLayer
 from divshift.udfs.sources.scan import ScanPlan, check_scan, save_malformed
-from divshift.udfs.sources.source import FinishedSource
+from divshift.udfs.sources.source import FinishedSource, split_column
 
 
 def import_source(source: FinishedSource, config: Config, store: Store, spark: SparkSession | None) -> Release:

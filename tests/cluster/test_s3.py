@@ -1,3 +1,4 @@
+import asyncio
 import os
 import shlex
 import subprocess
@@ -6,13 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
+import s3fs
 
 import divshift
 from divshift import InputError
 from divshift.io import files
 from divshift.io.streams import open_stream, read_chunks
+from divshift.store import shards
 from divshift.store.pointer import Pointer
+from divshift.training.data.row_groups import read_row_groups
 from tests.inputs import SMALL_RECIPE, assert_same_tables
 from tests.months import publish
 from tests.servers import flaky_proxy, wait_for
@@ -81,6 +86,32 @@ def test_of_runs_that_race_to_publish_exactly_one_wins(where, s3, tmp_path):
             won = list(pool.map(seen.move, names, [1] * 8))
         assert sum(won) == 1
         assert Pointer.read(path).release == names[won.index(True)]
+
+
+@pytest.mark.parametrize("reader", ["petastorm", "arrow"])
+def test_shards_come_in_order_and_several_at_once_with_no_listing(s3, reader, monkeypatch):
+    paths = [files.locate(f"s3://bucket/{reader}/{number}.parquet") for number in range(30)]
+    for number, path in enumerate(paths):
+        shards.write_shard(path, pa.table([[number], [b"x" * number]], shards.SCHEMA))
+    requests, reading, at_once, call = [], set(), [0], s3fs.S3FileSystem._call_s3
+
+    async def watched(self, method, *arguments, **options):
+        requests.append(method)
+        reading.add(options.get("Key"))
+        await asyncio.sleep(0.02)
+        # The footers are all read before the first shard is.
+        at_once.append(len(reading) if len(found) > 8 else 0)
+        reading.discard(options.get("Key"))
+        return await call(self, method, *arguments, **options)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", watched)
+    found = []
+    for ids, images in read_row_groups(paths, reader):
+        found.append((*ids, *images))
+    assert found == [(number, b"x" * number) for number in range(30)]
+    assert set(requests) <= {"head_object", "get_object"}
+    assert len(requests) <= 10 * len(paths)
+    assert max(at_once) > 1
 
 
 def test_a_dropped_connection_resumes(s3, monkeypatch):

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import polars as pl
@@ -11,6 +12,7 @@ import pytest
 import divshift
 from divshift.cli.main import main
 from divshift.query.definitions import for_spark
+from divshift.training.data.stream import PhotoStream
 from tests.inputs import SMALL_RECIPE
 from tests.months import changed, month_one, month_two, publish
 from tests.servers import from_folder, serve
@@ -63,11 +65,32 @@ def test_only_new_photos_are_asked_for(year):
     assert 0.02 < len(new) / len(photo_ids(year.second)) < 0.05
 
 
-def test_withdrawn_photos_are_in_no_new_shard(year):
-    shards = year.folder / "store/cache/shards" / year.second.release.name
-    packed = set(pl.read_parquet(shards / "*/*/shards/*.parquet")["photo_id"])
-    assert packed == photo_ids(year.second, "partitions")
-    assert photo_ids(year.first, "partitions") - photo_ids(year.second)
+def streamed(benchmark):
+    stream = PhotoStream(benchmark.release, benchmark.release.config(["training.reader=arrow"]))
+    return dict(stream.plan(stream.index).read())
+
+
+def stored_in_shards(folder):
+    return pl.read_parquet(list(folder.glob("**/shards/*.parquet")), include_file_paths="shard")
+
+
+def test_a_month_packs_only_what_changed(year):
+    first, second = (stored_in_shards(Path(each.release.shards.path, "small")) for each in (year.first, year.second))
+    assert 0 < second["image"].bin.size().sum() < 0.1 * first["image"].bin.size().sum()
+    fetched = dict(year.second.frame("SELECT photo_id, image FROM fetched").rows())
+    assert streamed(year.second) == {photo: fetched[photo] for photo in photo_ids(year.second, "partitions")}
+    assert streamed(year.first).keys() == photo_ids(year.first, "partitions") > set()
+
+
+def test_a_photo_that_moves_to_another_partition_moves_to_another_shard(year, copy, cli):
+    cli(*year.refresh, "--store", copy, '--set=partitions.modified.where="hfi > 20"')
+    moved = divshift.open(copy)
+    index = PhotoStream(moved.release, moved.release.config()).index
+    assert (
+        0 < len(photo_ids(moved, "partitions WHERE name = 'modified'")) < year.second.manifest["partitions"]["modified"]
+    )
+    for _, wanted in moved.frame("FROM partitions WHERE name IN ('modified', 'random')").group_by("name", "split"):
+        assert len(index.join(index.join(wanted, on="photo_id"), on="shard", how="semi")) == len(wanted)
 
 
 def test_with_nothing_new_it_needs_no_java(year):
@@ -164,6 +187,11 @@ def test_pruning_spares_what_is_needed(year, copy, cli):
     assert store.release_names() == [year.second.release.name]
     assert photo_ids(divshift.open(copy), "downloads") == photo_ids(year.second)
     assert not list(copy.glob("runs/*"))
+    assert photo_ids(year.first, "partitions") - photo_ids(year.second), "some photos were withdrawn"
+    for _ in ("once", "again"):
+        assert sorted(stored_in_shards(copy / "cache/shards")["photo_id"]) == sorted(streamed(year.second))
+        assert streamed(divshift.open(copy)) == streamed(year.second)
+        cli(*prune)
     shutil.rmtree(copy / "cache")
     cli("photos", "--store", copy, "--set=source.photos=" + str(copy))
     assert "Top1-Obs" in cli("train", "XX-03", "--frozen", "--set", SMALL_RECIPE[0], "--store", copy).out

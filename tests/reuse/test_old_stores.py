@@ -95,5 +95,8 @@ def test_its_runs_and_photos_are_used_and_it_goes_on_to_a_new_release(old, world
     )
     assert len(next(iter(divshift.open(old).dataset("modified")))) == 3
     cli("build", world, "--store", old)
-    assert "0 tried" in cli("photos", "--store", old).err
+    said = cli("photos", "--store", old).err
+    assert "0 tried" in said
+    assert "0 in 0 shards" in said
+    assert len(next(iter(divshift.open(old).dataset("modified")))) == 3
     assert "0 species in" in cli("diff", "--store", old).out

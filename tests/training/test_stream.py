@@ -1,3 +1,8 @@
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 from torch.utils.data import DataLoader
 
@@ -49,3 +54,25 @@ def test_a_dataset_gives_each_photo_once_with_its_label_in_a_new_order_each_epoc
         assert sorted(orders[-1]) == sorted(expected.rows())
     assert len(dataset) == len(expected)
     assert orders[0] != orders[1]
+
+
+def test_ranks_share_the_packing_of_a_thin_selection(fresh):
+    stream, located = open_stream(fresh, "arrow")
+    thin, posted, barrier = located.select("photo_id").gather_every(5), {}, Barrier(3, timeout=30)
+
+    def rank(number):
+        def gather(value):
+            posted[number] = value
+            barrier.wait()
+            values = [posted[each] for each in range(3)]
+            barrier.wait()
+            return values
+
+        machine = SimpleNamespace(part=(number, 3), leads=number == 0, gather=gather, wait=barrier.wait)
+        return stream.locate_for(thin, True, machine)
+
+    with ThreadPoolExecutor(3) as pool:
+        first, *others = pool.map(rank, range(3))
+    assert all(other.rows() == first.rows() for other in others)
+    assert sorted(first["shard"].value_counts()["count"]) == sorted(map(len, np.array_split(range(len(thin)), 3)))
+    assert dict(stream.plan(first).read()) == dict(stream.plan(stream.locate(thin)).read())

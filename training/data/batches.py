@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ from divshift.photos import images
 from divshift.training.data.stream import Photo
 
 MAX_DECODERS = 16
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def batches(photos: Iterable[Photo], size: int, preparation: Preparation, device
     return prepared_ahead(photos, size, OnCpu(preparation) if device.type == "cpu" else OnDevice(preparation, device))
 
 
-def prepared_ahead(photos: Iterable[Photo], size: int, prepare: Callable[[list[Photo]], Batch]) -> Iterator[Batch]:
+def prepared_ahead(photos: Iterable[Photo], size: int, prepare: Callable[[list[Photo]], Result]) -> Iterator[Result]:
     stream = iter(photos)
     return map_ahead(prepare, iter(lambda: list(islice(stream, size)), []), min(usable_cores(), MAX_DECODERS))
 
@@ -82,24 +85,34 @@ class OnDevice:
         self.preparation, self.device, self.pinned = preparation, device, device.type == "cuda"
         self.scale, self.shift = preparation.scale_and_shift(device)
         self.training_stream = torch.cuda.current_stream(device) if self.pinned else None
-        self.stream = torch.cuda.Stream(device) if self.pinned else None
+        self.stream = _copying_stream(device) if self.pinned else None
         if self.stream and self.training_stream:
             self.stream.wait_stream(self.training_stream)
 
     def __call__(self, photos: list[Photo]) -> Batch:
-        crops = [self.preparation.crop(data) for _, data in photos]
-        sides = torch.tensor([len(crop) for crop in crops], pin_memory=self.pinned)
-        widest = max(map(len, crops))
-        canvas = torch.empty(len(crops), widest, widest, 3, dtype=torch.uint8, pin_memory=self.pinned)
-        for slot, crop in zip(canvas.numpy(), crops, strict=True):
-            slot[: len(crop), : len(crop)] = crop
-        with torch.cuda.stream(self.stream):
-            canvas, sides = (tensor.to(self.device, non_blocking=True) for tensor in (canvas, sides))
+        # A new thread starts on GPU 0, whichever is this rank's. A negative number changes nothing.
+        with torch.cuda.device(self.device if self.pinned else -1), torch.cuda.stream(self.stream):
+            canvas, sides = (tensor.to(self.device, non_blocking=True) for tensor in self.decode(photos))
             inputs = torch.addcmul(self.shift, resize_each(canvas, sides, self.preparation.size), self.scale)
         if self.stream and self.training_stream:
             self.stream.synchronize()  # Only this decoding thread waits.
             inputs.record_stream(self.training_stream)
         return Batch([photo_id for photo_id, _ in photos], _as_images(inputs))
+
+    def decode(self, photos: list[Photo]) -> tuple[Tensor, Tensor]:
+        """All that the host does: each crop in the corner of a canvas, and its side."""
+        crops = [self.preparation.crop(data) for _, data in photos]
+        widest = max(map(len, crops))
+        canvas = torch.empty(len(crops), widest, widest, 3, dtype=torch.uint8, pin_memory=self.pinned)
+        for slot, crop in zip(canvas.numpy(), crops, strict=True):
+            slot[: len(crop), : len(crop)] = crop
+        return canvas, torch.tensor([len(crop) for crop in crops], pin_memory=self.pinned)
+
+
+@cache
+def _copying_stream(device: torch.device) -> torch.cuda.Stream:
+    """Streams come round again from a pool for each priority, and CUDA graphs are captured on ordinary ones."""
+    return torch.cuda.Stream(device, priority=-1)
 
 
 def resize_each(canvas: Tensor, sides: Tensor, size: int) -> Tensor:

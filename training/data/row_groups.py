@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import cycle, islice
 from typing import Any
 
 import pyarrow as pa
@@ -10,8 +12,11 @@ from upath import UPath
 
 from divshift.errors import InputError
 from divshift.io import files
+from divshift.io.threads import map_ahead
 
 QUEUED_ROW_GROUPS = 2
+# One connection to an object store gives under 100 MB a second.
+REMOTE_IN_FLIGHT = 4
 LAST_PYARROW_FOR_PETASTORM = 14
 
 RowGroup = tuple[list[int], Sequence[bytes]]
@@ -28,31 +33,44 @@ def check_reader(reader: str) -> None:
 def read_row_groups(shards: Sequence[UPath], reader: str) -> Iterator[RowGroup]:
     """Each shard's photo ids and images, in the order given."""
     if shards:
-        yield from _through_petastorm(shards) if reader == "petastorm" else _through_arrow(shards)
+        in_flight = 1 if files.is_local(shards[0]) else min(REMOTE_IN_FLIGHT, len(shards))
+        yield from (
+            _through_petastorm(shards, in_flight) if reader == "petastorm" else map_ahead(_read, shards, in_flight)
+        )
 
 
-def _through_petastorm(shards: Sequence[UPath]) -> Iterator[RowGroup]:
+def _through_petastorm(shards: Sequence[UPath], in_flight: int) -> Iterator[RowGroup]:
     # Petastorm calls what pyarrow 14 deprecates, also on its own threads, so the filter has to stay.
     warnings.filterwarnings("ignore", category=FutureWarning, module="petastorm")
     from petastorm import make_batch_reader
 
-    options: dict[str, Any] = {}
-    if not files.is_local(shards[0]):
-        from pyarrow.filesystem import S3FSWrapper
-
-        warnings.filterwarnings("ignore", "The pyarrow.filesystem", FutureWarning)
-        options["filesystem"] = S3FSWrapper(shards[0].fs)
+    options = {} if files.is_local(shards[0]) else {"filesystem": _without_listing(shards[0].fs)}
     urls = [f"file://{shard.path}" if files.is_local(shard) else str(shard) for shard in shards]
-    # One worker keeps the order, so a seed fixes the run. It reads far faster than photos decode.
-    with make_batch_reader(
-        urls, workers_count=1, results_queue_size=QUEUED_ROW_GROUPS, shuffle_row_groups=False, **options
-    ) as row_groups:
-        for row_group in row_groups:
+    # A reader's workers would finish in any order. Readers of one worker, taken in turn, let a seed fix the run.
+    options |= {"workers_count": 1, "results_queue_size": QUEUED_ROW_GROUPS, "shuffle_row_groups": False}
+    with ExitStack() as stack:
+        readers = [
+            stack.enter_context(make_batch_reader(urls[first::in_flight], **options)) for first in range(in_flight)
+        ]
+        for row_group in map(next, islice(cycle(readers), len(urls))):
             yield row_group.photo_id.tolist(), row_group.image
 
 
-def _through_arrow(shards: Sequence[UPath]) -> Iterator[RowGroup]:
-    for shard in shards:
-        with shard.open("rb") as file:
-            table = pq.read_table(file)
-        yield table["photo_id"].to_pylist(), table["image"].to_pylist()
+def _without_listing(filesystem: Any) -> Any:
+    """pyarrow's own wrapper lists a shard's whole folder to learn that the shard is a file."""
+    from pyarrow.filesystem import S3FSWrapper
+
+    class OnlyFiles(S3FSWrapper):
+        def isdir(self, path: str) -> bool:
+            return False
+
+        def isfile(self, path: str) -> bool:
+            return True
+
+    warnings.filterwarnings("ignore", "The pyarrow.filesystem", FutureWarning)
+    return OnlyFiles(filesystem)
+
+
+def _read(shard: UPath) -> RowGroup:
+    table = pq.read_table(pa.BufferReader(shard.read_bytes()))
+    return table["photo_id"].to_pylist(), table["image"].to_pylist()

@@ -69,7 +69,7 @@ class PhotoStream:
         self.release, self.config = release, config
         of_patches = config.training.inputs == "patches"
         self.folder = find_patches(release, config.patches) if of_patches else release.shards / config.photos.size
-        self.index = _read_index(shards.finished_packs(self.folder))
+        self.index = self._index_of(shards.finished_packs(self.folder))
 
     def locate(self, photos: pl.DataFrame) -> pl.DataFrame:
         """Add each photo's `shard`."""
@@ -79,44 +79,44 @@ class PhotoStream:
             raise InputError(f"{self.folder}: {missing:,} {kind} are in no shard. Run `divshift {kind}` to pack them.")
         return located
 
-    def locate_densely(self, photos: pl.DataFrame) -> pl.DataFrame:
-        """As `locate`, but photos that lie thinly among others, as a baseline's do, get shards of their own."""
+    def locate_for(self, photos: pl.DataFrame, reused: bool, machine: Machine) -> pl.DataFrame:
+        """`reused` means that many epochs will read them. If they lie thinly among others, they get shards anew."""
         located = self.locate(photos)
-        if len(located) >= SPARSE * len(self.index.join(located, on="shard", how="semi")):
+        if not reused or len(located) >= SPARSE * len(self.index.join(located, on="shard", how="semi")):
             return located
         pack = self.folder.with_name(f"{self.folder.name}-selections") / content_digest(photos, ["photo_id"])[:16]
-        if pack not in shards.finished_packs(pack.parent):
+        if not all(machine.gather(pack in shards.finished_packs(pack.parent))):
             with progress.step(f"Packing {len(photos):,} photos"):
-                self._pack(located, pack)
-        return photos.join(_read_index([pack]), on="photo_id", how="left", maintain_order="left")
-
-    def locate_for(self, photos: pl.DataFrame, reused: bool, machine: Machine) -> pl.DataFrame:
-        """`reused` means that many epochs will read them. Only one rank packs."""
-        if not reused:
-            return self.locate(photos)
-        if machine.leads:
-            self.locate_densely(photos)
-        machine.wait()
-        return self.locate_densely(photos)
+                index = machine.gather(self._pack(located, pack, machine.part))
+                if machine.leads:
+                    files.write_parquet(
+                        pack / "index" / "index.parquet", pl.DataFrame(list(chain(*index))).explode("photo_id")
+                    )
+                    shards.finish_pack(pack)
+                machine.wait()
+        return photos.join(self._index_of([pack]), on="photo_id", how="left", maintain_order="left")
 
     def plan(self, located: pl.DataFrame) -> ReadPlan:
         by_shard = located.group_by(pl.col("shard").cast(pl.String)).agg(pl.col("photo_id").sort()).sort("shard")
-        paths = [self.folder.parent / name for name in by_shard["shard"]]
+        paths = [self.release.store.shards / name for name in by_shard["shard"]]
         return ReadPlan(paths, [ids.to_numpy() for ids in by_shard["photo_id"]], self.config.training.reader)
 
-    def _pack(self, located: pl.DataFrame, pack: UPath) -> None:
-        index, gathered, size = list[pl.DataFrame](), list[Photo](), 0
-        for photo in chain(self.plan(located).read(seed=0), [None]):
+    def _pack(self, located: pl.DataFrame, pack: UPath, part: Part) -> list[dict[str, Any]]:
+        """Write this rank's share. Returns each `shard`, with the list of its `photo_id`."""
+        written, gathered, size = list[dict[str, Any]](), list[Photo](), 0
+        for photo in chain(self.plan(located).read(0, part), [None]):
             if photo:
                 gathered.append(photo)
                 size += len(photo[1])
             if gathered and (photo is None or size >= self.config.photos.shard_megabytes * 1e6):
-                ids, images = zip(*gathered, strict=True)
-                shards.write_shard(shards.shard_path(pack, str(len(index))), pa.table([ids, images], shards.SCHEMA))
-                index.append(pl.DataFrame({"shard": str(len(index)), "photo_id": ids}))
+                name, (ids, images) = "{}of{}-{}".format(*part, len(written)), zip(*gathered, strict=True)
+                shards.write_shard(shards.shard_path(pack, name), pa.table([ids, images], shards.SCHEMA))
+                written.append({"shard": name, "photo_id": list(ids)})
                 gathered, size = [], 0
-        files.write_parquet(pack / "index" / "index.parquet", pl.concat(index))
-        shards.finish_pack(pack)
+        return written
+
+    def _index_of(self, packs: list[UPath]) -> pl.DataFrame:
+        return shards.read_index(self.release.store.shards, packs)
 
 
 def share_of(count: int, part: Part) -> slice:
@@ -134,23 +134,6 @@ def batches_of_rows(count: int, size: int, seed: int | None, part: Part) -> Iter
 def content_digest(photos: pl.DataFrame, columns: list[str]) -> str:
     """Changes with any value in these columns of whole numbers, but not with the order of the rows."""
     return hashlib.sha256(photos.select(columns).cast(pl.Int64).sort(columns).to_numpy(order="c").tobytes()).hexdigest()
-
-
-def _read_index(packs: list[UPath]) -> pl.DataFrame:
-    """Each photo's shard, as a path below the release's folder of shards."""
-    frames = [
-        files.read_parquet(path, ["photo_id", "shard"]).select(
-            "photo_id",
-            shard=pl.format(str(shards.shard_path(UPath(pack.parent.name, pack.name), "{}")), "shard").cast(
-                pl.Categorical
-            ),
-        )
-        for pack in packs
-        for path in files.parquet_files(pack / "index")
-    ]
-    empty = pl.DataFrame(schema={"photo_id": pl.Int64, "shard": pl.Categorical})
-    # Two runs of `photos` at once may both have packed a photo.
-    return pl.concat([empty, *frames]).unique("photo_id", keep="first", maintain_order=True)
 
 
 def _shuffled(photos: Iterable[Photo], chance: random.Random) -> Iterator[Photo]:

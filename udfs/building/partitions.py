@@ -11,13 +11,9 @@ from divshift.store.schemas import PARTITIONS
 from divshift.udfs.building.quotas import draw_quotas
 from divshift.udfs.building.splits import SPLITS, grid_cell, split_of
 from divshift.udfs.building.writing import write_part
+from divshift.udfs.sources.source import split_column
 
 Rules = Mapping[str, tuple[str, Partition]]  # Each rule's pattern and itself, by its `split_column`.
-
-
-def split_column(number: int) -> str:
-    """The column that has each photo's split under the nth rule."""
-    return f"_split_{number}"
 
 
 def rule_columns(partitions: dict[str, Partition]) -> Rules:

@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from upath import UPath
 
+from divshift.io import files
 from divshift.store import shards
 
 
-def runs_of(column: str, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[str, pa.Table]]:
+def runs_of(column: str, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Any, pa.Table]]:
     """Each value of a column by which the batches are sorted, with its rows."""
     value, gathered = "", list[pa.RecordBatch]()
     for batch in batches:
@@ -28,13 +30,23 @@ def runs_of(column: str, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[st
         yield value, pa.Table.from_batches(gathered)
 
 
-def attach_images(folder: UPath, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Add `image` to rows that are sorted by the `file` that holds it. Each file is read once."""
-    for name, rows in runs_of("file", batches):
-        with (folder / name).open("rb") as file:
-            held = pq.read_table(file, columns=["photo_id", "image"])
-        images = held["image"].take(pc.index_in(rows["photo_id"], value_set=held["photo_id"]))
-        yield from rows.append_column("image", images.cast(pa.binary())).to_batches(max_chunksize=256)
+def pack_batches(folder: UPath, pack: UPath, planned: Iterable[pa.RecordBatch]) -> Counter[str]:
+    """Write the shards of rows that are sorted by `batch`. Each `file` of a batch is read once."""
+    counts = Counter[str]()
+    for _, rows in runs_of("batch", planned):
+        batch = pl.DataFrame(rows.select(["photo_id", "shard", "file"])).with_row_index("place")
+        held = pl.concat(_with_images(folder / str(name), wanted) for (name,), wanted in batch.group_by("file"))
+        for (shard,), photos in held.sort("place").group_by("shard"):
+            shards.write_shard(shards.shard_path(pack, str(shard)), photos.select(shards.SCHEMA.names).to_arrow())
+            counts.update(shards=1, photos=len(photos))
+    return counts
+
+
+def _with_images(path: UPath, wanted: pl.DataFrame) -> pl.DataFrame:
+    images = files.read_parquet(path, ["photo_id", "image"]).drop_nulls().unique("photo_id")
+    found = wanted.join(images, on="photo_id", how="left")
+    # By way of Arrow, a few images are copied rather than keeping the whole file in memory.
+    return pl.DataFrame(found.to_arrow()) if len(found) < len(images) / 2 else found
 
 
 def write_shards(pack: UPath, batches: Iterable[pa.RecordBatch]) -> Counter[str]:

@@ -13,10 +13,9 @@ from divshift.config_file import config_from, read_preset
 from divshift.errors import InputError, some
 from divshift.tables import values
 from divshift.tables.delimited import Column, column_names, read_table
-from divshift.udfs.building.partitions import split_column
 from divshift.udfs.sources.licences import licences
 from divshift.udfs.sources.scan import ScanPlan, output_of, write_all
-from divshift.udfs.sources.source import FinishedSource, RunTasks
+from divshift.udfs.sources.source import FinishedSource, RunTasks, split_column
 
 NAMES = read_preset("nawc.published")
 SPLIT_COLUMNS: dict[str, str] = NAMES["partitions"] | {

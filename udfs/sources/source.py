@@ -28,3 +28,8 @@ class FinishedSource(Source, Protocol):
 
     def partitions(self) -> list[str]:
         """Each has a `split_column` in the rows. With no such column, the one partition is split by the config."""
+
+
+def split_column(number: int) -> str:
+    """The column that has each photo's split in the nth partition."""
+    return f"_split_{number}"
