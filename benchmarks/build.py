@@ -4,6 +4,8 @@ python -m benchmarks.build 80 --peer polars --archive
 """
 
 import shutil
+from collections import deque
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +16,8 @@ import divshift
 from benchmarks import inputs
 from benchmarks.measure import DIVSHIFT, compare, run, run_module
 from benchmarks.stages import show_stages
-from divshift.io.files import machine_cache
+from divshift import identity
+from divshift.io.files import locate, machine_cache
 
 # Peers measure snapping in another plane, so a point within a metre or so of 5 km can fall either way.
 MOST_DIFFERENT = 1e-4
@@ -36,6 +39,7 @@ def main(
     logging = {"enabled": "true", "dir": events.as_uri(), "compress": "false", "rolling.enabled": "false"}
     options = [f'--set=spark."eventLog.{key}"={value}' for key, value in logging.items() if stages]
     shutil.rmtree(machine_cache() / "polygons", ignore_errors=True)  # The peers prepare theirs each time too.
+    as_a_new_dump(dump)
     costs = {"DivShift": run(DIVSHIFT, "build", config, "--store", store, f"--set=source.dump={dump}", *options)}
     print(costs["DivShift"].output.partition("funnel")[0] + costs["DivShift"].output.splitlines()[-1], flush=True)
     if stages:
@@ -45,6 +49,14 @@ def main(
         costs[name] = run_module(f"benchmarks.peers.with_{name}", config, dump, output)
         check_equal(store, output)
     compare(f"build {millions:g} M from {dump.name}", costs)
+
+
+def as_a_new_dump(dump: Path) -> None:
+    """Both sides find it in the page cache, and DivShift has yet to hash it."""
+    for path in dump.iterdir() if dump.is_dir() else [dump]:
+        identity.memo_of(locate(path)).unlink(missing_ok=True)
+        with path.open("rb") as file:
+            deque(iter(partial(file.read, 1 << 20), b""), 0)
 
 
 def check_equal(store: Path, output: Path) -> None:

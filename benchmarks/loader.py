@@ -4,7 +4,8 @@ taskset -c 0 python -m benchmarks.loader FOLDER_OF_JPEGS
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +51,7 @@ def main(folder: Path, photos: int = 8000, size: int = 224) -> None:
     def for_a_gpu() -> Iterator[object]:
         return prepared_ahead(ReadPlan(paths, groups, "petastorm").read(1), BATCH, OnDevice(preparation, cpu).decode)
 
-    def files(shuffle: bool, kind: type[Files] = Files) -> Iterator[torch.Tensor]:
+    def files(shuffle: bool, kind: Callable[..., Files] = Files) -> Iterator[torch.Tensor]:
         dataset = kind([(work / f"{photo}.jpg", 0) for photo in range(photos)], size)
         return (images for images, _ in DataLoader(dataset, BATCH, shuffle, num_workers=workers))
 
@@ -62,7 +63,7 @@ def main(folder: Path, photos: int = 8000, size: int = 224) -> None:
 
     loaders = {"DivShift, Petastorm": lambda shuffle: ours("petastorm", shuffle)}
     loaders |= {"DivShift, Arrow": lambda shuffle: ours("arrow", shuffle), "the paper's": files, "WebDataset": archives}
-    loaders["decode_jpeg"] = lambda shuffle: (NORMALISE(images / 255) for images in files(shuffle, Uint8Files))
+    loaders["decode_jpeg"] = lambda shuffle: files(shuffle, Uint8Files)
     for name, loader in loaders.items():
         # Crops are rounded to whole pixels at another step, so the images differ by a small shift.
         likeness = np.corrcoef(next(loader(False)).ravel(), next(files(False)).ravel())[0, 1]
@@ -71,7 +72,7 @@ def main(folder: Path, photos: int = 8000, size: int = 224) -> None:
     costs = {name: timed(lambda loader=loader: deque(loader(True), 0), 2) for name, loader in loaders.items()}
     compare(f"{photos:,} photos at {size} pixels", costs, photos)
     # The peer leaves normalising to the GPU, and DivShift resizing too.
-    hosts = {"DivShift": for_a_gpu, "decode_jpeg": lambda: files(True, Uint8Files)}
+    hosts = {"DivShift": for_a_gpu, "decode_jpeg": lambda: files(True, partial(Uint8Files, normalised=False))}
     costs = {name: timed(lambda host=host: deque(host(), 0), 2) for name, host in hosts.items()}
     compare("the host's part in feeding a GPU", costs, photos)
 

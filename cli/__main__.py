@@ -1,3 +1,3 @@
-from divshift.cli.main import main
+from divshift.cli.main import run
 
-main()
+run()

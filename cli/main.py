@@ -1,6 +1,7 @@
 """The `divshift` command."""
 
 import errno
+import os
 import sys
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -30,6 +31,19 @@ COMMANDS: Sequence[Sequence[Callable[..., None]]] = (
 )
 for command in chain(*COMMANDS):
     app.command("range" if command is challenges.species_range else None)(command)
+
+
+def tune_torch() -> None:
+    """For a process of our own, before it loads PyTorch, which takes these in no other way."""
+    # Threads that spin as they wait lose most of their speed to one busy neighbour.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+def run() -> None:
+    """The `divshift` program."""
+    tune_torch()
+    main()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

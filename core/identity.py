@@ -75,6 +75,11 @@ def changed(known: dict[str, str]) -> list[str]:
     return [path for (path, before), after in zip(known.items(), now, strict=True) if before != after]
 
 
+def memo_of(path: UPath) -> UPath:
+    """Where this machine keeps a local file's digest."""
+    return files.machine_cache() / "contents" / f"{digest(path.path)}.json"
+
+
 def _contents(path: UPath) -> str:
     if path.is_dir():
         return _listing(path)
@@ -83,7 +88,7 @@ def _contents(path: UPath) -> str:
     # No program can set a file's change time back, so a digest holds for as long as that stands.
     stat, began = Path(path.path).stat(), time.time()
     state = [stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-    memo = files.machine_cache() / "contents" / f"{digest(path.path)}.json"
+    memo = memo_of(path)
     if (known := files.read_json_if_there(memo)) and known["state"] == state:
         return known["contents"]
     hasher = xxhash.xxh3_128()

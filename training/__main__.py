@@ -2,6 +2,7 @@
 
 import sys
 
-from divshift.cli.main import main
+from divshift.cli.main import main, tune_torch
 
+tune_torch()
 main(["train", *sys.argv[1:]])

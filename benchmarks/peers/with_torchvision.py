@@ -34,11 +34,12 @@ class Files(Dataset):
 
 
 class Uint8Files(Files):
-    """The quickest that torchvision offers. It leaves normalising to the caller."""
+    """The quickest that torchvision offers. It may leave normalising to a GPU."""
 
-    def __init__(self, photos: list[tuple[Path, int]], size: int) -> None:
-        self.photos = photos
-        self.transform = v2.Compose([v2.Resize(round(size / 0.875), antialias=True), v2.CenterCrop(size)])
+    def __init__(self, photos: list[tuple[Path, int]], size: int, normalised: bool = True) -> None:
+        steps = [v2.Resize(round(size / 0.875), antialias=True), v2.CenterCrop(size)]
+        floats = [v2.ToDtype(torch.float32, scale=True), v2.Normalize(NORMALISE.mean, NORMALISE.std, inplace=True)]
+        self.photos, self.transform = photos, v2.Compose([*steps, *floats] if normalised else steps)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
         path, target = self.photos[index]

@@ -37,14 +37,18 @@ PREDICTIONS = """
 def views(release: Release, engine: str = "duckdb") -> dict[str, str]:
     """Tables that follow from the stored ones, which stand in braces."""
     quote = "`" if engine == "spark" else '"'
-    layers = (f"{quote}{layer}{quote}" for layer in release.manifest["layers"])
-    shares = "".join(f", avg(CASE WHEN o.{layer} IS NULL THEN 1e0 ELSE 0e0 END) AS {layer}" for layer in layers)
+    layers = [f"{quote}{layer}{quote}" for layer in release.manifest["layers"]]
+    nulls = "".join(f", CASE WHEN {layer} IS NULL THEN 1e0 ELSE 0e0 END AS {layer}" for layer in layers)
+    shares = "".join(f", coalesce(sum(o.{layer}), 0e0) / count(*) AS {layer}" for layer in layers)
+    # Few observations lack a value, so the join is with those alone.
+    lacking = " OR ".join([*(f"{layer} IS NULL" for layer in layers), "false"])
     return {
         "downloads": DOWNLOADS,
         "predictions": PREDICTIONS.format(number=OBSERVATION_NUMBER[engine]),
         "layer_nulls": f"""
-            SELECT p.name, count(*) AS photos{shares}
-            FROM {{partitions}} AS p JOIN {{observations}} AS o ON p.observation_uuid = o.observation_uuid
+            SELECT p.name, count(*) AS photos{shares} FROM {{partitions}} AS p
+            LEFT JOIN (SELECT observation_uuid{nulls} FROM {{observations}} WHERE {lacking}) AS o
+                ON p.observation_uuid = o.observation_uuid
             GROUP BY p.name
         """,
     }

@@ -28,26 +28,41 @@ class Partitions:
         names = self.database.manifest["partitions"]
         if name not in names and self.config.partition_rule(name) is None:
             raise InputError(f"{self.database.release.folder}: there is no partition {name}. {suggest(name, names)}")
-        query = "SELECT photo_id, split, species_id, observation_uuid FROM partitions WHERE name = ?"
-        photos = (
-            self.database.frame(query, [name])
-            .join(self._observations, on="observation_uuid")
-            .join(self._labels.select("species_id", "label"), on="species_id")
-            .join(self._statuses, on="photo_id", how="left")
-            .drop("observation_uuid")
-            .sort("photo_id", "observation")
+        members = self.database.frame(f"SELECT {self._key} AS key, split FROM partitions WHERE name = ?", [name]).sort(
+            "key"
         )
+        photos = self._labelled[self._labelled["key"].search_sorted(members["key"])]
+        assert photos["key"].equals(members["key"]), "a partition holds only labelled photos"
+        photos = photos.drop("key").insert_column(1, members["split"])
         return as_places(photos) if self.config.training.of_places else photos
 
+    @property
+    def _has_photos(self) -> bool:
+        return self.database.manifest["input_rows"]["photos"] > 0
+
+    @property
+    def _key(self) -> str:
+        """Where a source has no photos, each observation stands for one."""
+        return "photo_id" if self._has_photos else OBSERVATION_NUMBER
+
     @cached_property
-    def _observations(self) -> pl.DataFrame:
-        """All the partitions share these, so each observation is numbered once."""
+    def _labelled(self) -> pl.DataFrame:
+        """Every photo that a partition may hold, in order of `key`. So they are joined to observations only once."""
         study = self.config.study
-        return self.database.frame(f"""
-            SELECT observation_uuid, {OBSERVATION_NUMBER} AS observation, outing, observer_id, latitude, longitude,
-                {self._group(study.land_use_layer)} AS land_use, {self._group(study.ecoregion_layer)} AS ecoregion
-            FROM observations AS o WHERE species_id IS NOT NULL
+        photos = (
+            "photos"
+            if self._has_photos
+            else "(SELECT NULL::BIGINT AS photo_id, observation_uuid, species_id FROM observations)"
+        )
+        rows = self.database.frame(f"""
+            SELECT {self._key} AS key, photo_id, species_id, o.* EXCLUDE observation_uuid FROM {photos} JOIN (
+                SELECT observation_uuid, {OBSERVATION_NUMBER} AS observation, outing, observer_id, latitude, longitude,
+                    {self._group(study.land_use_layer)} AS land_use, {self._group(study.ecoregion_layer)} AS ecoregion
+                FROM observations AS o WHERE labelled
+            ) AS o USING (observation_uuid)
         """)
+        rows = rows.join(self._labels.select("species_id", "label"), on="species_id")
+        return rows.join(self._statuses, on="photo_id", how="left").sort("key")
 
     @cached_property
     def _statuses(self) -> pl.DataFrame:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import islice
+from os import SEEK_END
+from tempfile import TemporaryFile
 
 import numpy as np
 import polars as pl
@@ -33,7 +35,7 @@ class Embeddings:
         self.loaded = set[str]()
         self.index = pl.DataFrame(schema={"photo_id": pl.Int64, "row": pl.Int64})
         self.vectors: NDArray[np.float16] = np.empty((0, 0), np.float16)
-        self.rows = 0
+        self._spill = TemporaryFile()  # noqa: SIM115  It goes when this does.
 
     def width(self, photos: pl.DataFrame) -> int:
         self.attach(photos)
@@ -82,15 +84,18 @@ class Embeddings:
                 files.write_parquet(self.folder / f"{files.unique_name()}.parquet", rows, compression="uncompressed")
 
     def _load_new_files(self) -> None:
-        new = [path for path in files.parquet_files(self.folder) if path.name not in self.loaded]
-        ids = [files.read_parquet(path, ["photo_id"]) for path in new]
-        indexes, needed = [self.index], self.rows + sum(map(len, ids))
-        for path, photos in zip(new, ids, strict=True):
-            vectors = files.read_parquet(path, ["embedding"])["embedding"].to_numpy()
-            if len(self.vectors) < needed:
-                self.vectors.resize((needed, vectors.shape[1]), refcheck=False)  # In place: it can be gigabytes.
-            self.vectors[self.rows : self.rows + len(vectors)] = vectors
-            indexes.append(photos.with_columns(row=pl.int_range(self.rows, self.rows + len(vectors))))
-            self.rows += len(vectors)
-            self.loaded.add(path.name)
-        self.index = pl.concat(indexes).unique("photo_id", keep="first", maintain_order=True)
+        """Into a temporary file that is mapped, so that memory need not hold every photo's features."""
+        indexes, (rows, width) = [self.index], self.vectors.shape
+        for path in files.parquet_files(self.folder):
+            if path.name not in self.loaded:
+                stored = files.read_parquet(path)
+                vectors = np.ascontiguousarray(stored["embedding"].to_numpy(), np.float16)
+                self._spill.write(vectors.data)
+                indexes.append(stored.select("photo_id", row=pl.int_range(rows, rows + len(stored))))
+                rows, width = rows + len(stored), vectors.shape[1]
+                self.loaded.add(path.name)
+        if rows > len(self.vectors):
+            self._spill.flush()
+            self.vectors = np.asarray(np.memmap(self._spill, np.float16, "r", shape=(rows, width)))
+            self._spill.seek(0, SEEK_END)
+            self.index = pl.concat(indexes).unique("photo_id", keep="first", maintain_order=True)

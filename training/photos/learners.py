@@ -46,12 +46,22 @@ class FineTuner:
         return self.model.get_classifier()  # type: ignore[operator]
 
 
+class _Bf16Linear(nn.Linear):
+    """Trains at a GPU's precision, which a processor that has it does more than twice as fast."""
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.training):
+            return super().forward(features).float()
+
+
 class Probe:
     def __init__(self, run: Run, training: Training, embeddings: Embeddings, machine: Machine) -> None:
         self.training, self.embeddings, self.machine = training, embeddings, machine
         self.batch_size = int(np.clip(len(run.train) // HEAD_STEPS, *HEAD_BATCH_RANGE))
         width = embeddings.width(run.train)
-        head = nn.Linear(width, len(run.classes))
+        is_large = self.batch_size == HEAD_BATCH_RANGE[1]
+        in_bf16 = is_large and not machine.on_gpu and torch.cpu._is_avx512_bf16_supported()
+        head = (_Bf16Linear if in_bf16 else nn.Linear)(width, len(run.classes))
         for parameter in head.parameters():
             nn.init.zeros_(parameter)
         # Standardised features suit one learning rate, whatever model they come from.

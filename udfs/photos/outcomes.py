@@ -75,7 +75,8 @@ class OutcomeWriter:
             self.counts.update(row["status"] for row in self.rows)
             name = f"{files.unique_name()}-{len(self.rows)}.parquet"
             constants = {key: pl.lit(value) for key, value in (self.constants | {"file": name}).items()}
-            rows = pl.DataFrame(self.rows, FETCHED).with_columns(**constants)
+            columns = {column: [row.get(column) for row in self.rows] for column in FETCHED}
+            rows = pl.DataFrame(columns, FETCHED).with_columns(**constants)
             files.write_parquet(self.store.photos(self.size) / name, rows, compression="uncompressed", statistics=False)
             write_checksums(self.store, self.size, name, rows)
         self._begin()
