@@ -25,16 +25,22 @@ DAMAGE: Any = (EOFError, gzip.BadGzipFile, isal_zlib.error, zlib.error, TarError
 def open_stream(path: UPath) -> Iterator[IO[bytes] | BufferedIOBase]:
     """A file's bytes, inflated if its name says that it is gzip. A path may lead into a zip file."""
     archive = next((parent for parent in path.parents if parent.suffix.lower() == ".zip" and parent.is_file()), None)
+    with faults_explained(path), (archive or path).open("rb") as file:
+        if archive:
+            with zipfile.ZipFile(file) as packed, packed.open(path.path.removeprefix(f"{archive.path}/")) as member:
+                yield member
+        elif path.name.lower().endswith((".gz", ".tgz")):
+            with ReadAhead(file) as ahead:
+                yield igzip.IGzipFile(fileobj=ahead)
+        else:
+            yield file
+
+
+@contextmanager
+def faults_explained(path: UPath) -> Iterator[None]:
+    """Whoever reads on from a stream that a generator opened needs this too."""
     try:
-        with (archive or path).open("rb") as file:
-            if archive:
-                with zipfile.ZipFile(file) as packed, packed.open(path.path.removeprefix(f"{archive.path}/")) as member:
-                    yield member
-            elif path.name.lower().endswith((".gz", ".tgz")):
-                with ReadAhead(file) as ahead:
-                    yield igzip.IGzipFile(fileobj=ahead)
-            else:
-                yield file
+        yield
     except DAMAGE as error:
         raise InputError(
             f"{path}: the file is cut short or damaged ({first_line(error)}). Download it again."

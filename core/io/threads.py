@@ -4,6 +4,8 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from itertools import repeat
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -31,3 +33,11 @@ def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: in
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def made_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """A thread of its own makes the next few items, none of which may be None."""
+    for item in map_ahead(partial(next, items), repeat(None), threads=1):
+        if item is None:
+            return
+        yield item

@@ -1,7 +1,7 @@
 """Tables as Polars frames, one a task. Spark shuffles them in whole blocks, so the JVM does nothing for each row."""
 
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -59,19 +59,22 @@ class Grouping:
         limits = pl.Series([sample.quantile(task / tasks) for task in range(1, tasks)], dtype=pl.Float64).drop_nulls()
         return cls(tasks, pl.lit(limits).search_sorted(pl.col(sample.name)).fill_null(0))
 
-    def regroup(self, work: Callable[..., Result], *tables: RDD[pl.DataFrame]) -> RDD[Result]:
-        """Call `work` in each task, with its number and its rows of each table."""
+    def regroup(self, work: Callable[[int, pl.DataFrame], Result], table: RDD[pl.DataFrame]) -> RDD[Result]:
+        """Call `work` in each task, with its number and its rows."""
+        return self.regroup_tables(work, table.map(lambda rows: (0, rows)))
+
+    def regroup_tables(self, work: Callable[..., Result], tables: RDD[tuple[int, pl.DataFrame]]) -> RDD[Result]:
+        """The same for several tables, whose frames are numbered. A union of them would pass through the JVM again."""
 
         def gather(task: int, blocks: Iterable[Block]) -> Iterator[Result]:
             forget_zips()
-            parts: list[list[pl.DataFrame]] = [[] for _ in range(count)]
+            parts = defaultdict[int, list[pl.DataFrame]](list)
             for _, (table, rows) in blocks:
                 parts[table].append(pl.read_parquet(rows))
-            yield work(task, *map(pl.concat, parts))
+            yield work(task, *(pl.concat(parts.pop(table)) for table in sorted(parts)))
 
-        count = len(tables)
-        blocks = [table.flatMap(partial(self._scatter, number)) for number, table in enumerate(tables)]
-        return tables[0].context.union(blocks).partitionBy(self.tasks, int).mapPartitionsWithIndex(gather)
+        blocks = tables.flatMap(lambda numbered: self._scatter(*numbered))
+        return blocks.partitionBy(self.tasks, int).mapPartitionsWithIndex(gather)
 
     def _scatter(self, table: int, rows: pl.DataFrame) -> Iterator[Block]:
         """An empty block still gives its task the columns."""

@@ -6,11 +6,12 @@ import polars as pl
 import pyarrow as pa
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
+from upath import UPath
 
 from divshift.config import Config, Partition
 from divshift.io import files
 from divshift.jobs.spark import parquet
-from divshift.jobs.spark.frames import Grouping, add_counts, read_frames
+from divshift.jobs.spark.frames import Grouping, add_counts, one_task_each
 from divshift.jobs.spark.session import shuffle_tasks
 from divshift.jobs.spark.tasks import for_each_task, spark_step
 from divshift.jobs.steps.conditions import check_names_differ, with_conditions
@@ -32,16 +33,18 @@ def write_partitions(spark: SparkSession, config: Config, draft: Draft, has_phot
         members = partitions.members(observations, photos, has_photos, config)
         return partitions.write_partitions(draft.table("partitions"), rules, members, task)
 
-    def usable(photos: pl.DataFrame) -> pl.DataFrame:
-        return photos.filter(~pl.col("contested"), pl.col("species_id").is_not_null()).drop("contested")
+    def read(path: UPath) -> tuple[int, pl.DataFrame]:
+        if path.parent == tested:
+            return 0, files.read_parquet(path)
+        photos = files.read_parquet(path, ["photo_id", "observation_uuid", "species_id", "contested"])
+        return 1, photos.filter(~pl.col("contested"), pl.col("species_id").is_not_null()).drop("contested")
 
     with spark_step(spark, "Assigning partitions"):
         labelled = parquet.read(spark, draft.table("observations"), "region").where(F.col("labelled"))
         by_rule = Counter[str]()
         if for_each_task(with_conditions(labelled, rules), save_tested)["rows"]:
-            columns = ["photo_id", "observation_uuid", "species_id", "contested"]
-            tables = read_frames(spark, tested), read_frames(spark, draft.table("photos"), columns).map(usable)
-            by_rule = add_counts(Grouping.by_key("species_id", shuffle_tasks(spark)).regroup(write, *tables))
+            both = one_task_each(spark, read, files.parquet_files(tested) + files.parquet_files(draft.table("photos")))
+            by_rule = add_counts(Grouping.by_key("species_id", shuffle_tasks(spark)).regroup_tables(write, both))
         return finish_partitions(by_rule, config.partitions, config, draft)
 
 

@@ -20,10 +20,10 @@ def test_hashes_are_sparks(spark, seed):
 
 def test_regrouping_keeps_every_row_and_each_key_together(spark):
     parts = [pl.DataFrame({"key": keys}, {"key": pl.Int64}) for keys in ([1, 2, None, 3], [], [3, 3, None, 9])]
-    table = one_task_each(spark, lambda part: part, parts)
+    both = one_task_each(spark, lambda part: part, [(table, part) for table in (1, 0) for part in parts])
     ranges = (Grouping.by_range(parts[0]["key"].cast(pl.Float64), 3), Grouping.by_range(parts[1]["key"], 3))
     for grouping in (Grouping.by_key("key", 7), *ranges):
-        tasks = grouping.regroup(lambda task, *sides: [side["key"].to_list() for side in sides], table, table).collect()
+        tasks = grouping.regroup_tables(lambda task, *sides: [side["key"].to_list() for side in sides], both).collect()
         assert len(tasks) == grouping.tasks
         assert all(sorted(left, key=str) == sorted(right, key=str) for left, right in tasks)
         assert sorted((key for left, _ in tasks for key in left), key=str) == [1, 2, 3, 3, 3, 9, None, None]

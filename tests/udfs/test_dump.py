@@ -4,9 +4,13 @@ import polars as pl
 import pytest
 from upath import UPath
 
+from divshift import InputError
 from divshift.config import SourceConfig
+from divshift.io import streams
+from divshift.synthetic.dump import write_archive
 from divshift.udfs.sources.dump import pieces as dump
 from tests.inputs import observation, write_inputs
+from tests.scanning import scan
 
 
 def read(folder, table):
@@ -36,3 +40,15 @@ def test_pieces_of_plain_text_hold_each_row_once(stride, tmp_path, monkeypatch):
 def test_excerpts_of_real_dumps(shared, excerpt, good, bad):
     rows, malformed, _ = read(shared / "dump-excerpts" / excerpt, "observations")
     assert (len(rows), len(malformed)) == (good, bad)
+
+
+@pytest.mark.parametrize("archived", [False, True])
+def test_a_dump_that_is_cut_short_far_from_its_start_says_so(archived, tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "CHUNK_BYTES", 1000)
+    write_inputs(tmp_path, [observation(number) for number in range(3000)])
+    given, cut = tmp_path / "dump", tmp_path / "dump/observations.csv.gz"
+    if archived:
+        write_archive(given, given := (cut := tmp_path / "dump.tar.gz"))
+    cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
+    with pytest.raises(InputError, match=f"{cut.name}: the file is cut short"):
+        scan(given, tmp_path)

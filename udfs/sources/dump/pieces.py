@@ -13,6 +13,7 @@ from upath import UPath
 from divshift.config import SourceConfig
 from divshift.errors import InputError, Problems
 from divshift.io.streams import open_stream, read_chunks
+from divshift.io.threads import made_ahead
 from divshift.tables import values
 from divshift.tables.converted import in_utf8, text_chunks
 from divshift.tables.delimited import Column, TableReader
@@ -112,7 +113,8 @@ def _open(
 ) -> OpenTable:
     head = next(chunks, b"")
     reader = TableReader(where, TABLES[table], head, source, again=again)
-    return OpenTable(table, reader, reader.blocks(chain([head], chunks)))
+    # Inflating sets the pace, so its thread does nothing else.
+    return OpenTable(table, reader, reader.blocks(chain([head], made_ahead(chunks))))
 
 
 def _member_again(path: UPath, wanted: str, source: SourceConfig) -> Iterator[bytes]:

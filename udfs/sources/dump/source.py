@@ -16,6 +16,7 @@ from upath import UPath
 
 from divshift.config import Config, SourceConfig
 from divshift.io import files
+from divshift.io.streams import faults_explained
 from divshift.io.threads import map_ahead, usable_cores
 from divshift.tables.lines import Block
 from divshift.udfs.sources.cleaning import row_rules
@@ -73,7 +74,8 @@ def scan_piece(plan: ScanPlan, photos_only: bool, piece: Piece) -> Counter[str]:
         report = partial(_report, plan, piece, position[0])
         # The empty block gives every output its schema, even if the table has no rows.
         outputs = map_ahead(process, chain(table.blocks, [Block(b"", None)]), min(MAX_PARSERS, usable_cores()))
-        counts.update(write_all(plan, table.name, outputs, piece.name, report))
+        with faults_explained(piece.path):
+            counts.update(write_all(plan, table.name, outputs, piece.name, report))
         if table.name == "taxa":
             save_taxa(plan, *roll_up(plan.raw("taxa"), plan.filters.taxon))
         if photos_only:
