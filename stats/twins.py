@@ -28,8 +28,10 @@ def unseen(test: pl.DataFrame, learnt: pl.DataFrame, copies: pl.DataFrame, study
     """`copies` has the `checksum` of each `photo_id` whose bytes are another's too."""
     if not study.leave_out_learnt:
         return Unseen(test)
-    new = test.join(learnt, on="observation", how="anti", maintain_order="left")
-    copied = copies.join(copies.join(learnt, on="photo_id", how="semi"), on="checksum", how="semi")
+    # A join's table is made of its right side, so the many learnt photos are always on the left.
+    seen = learnt.select("observation").join(test, on="observation", how="semi")
+    new = test.join(seen, on="observation", how="anti", maintain_order="left")
+    copied = copies.join(learnt.select("photo_id").join(copies, on="photo_id"), on="checksum", how="semi")
     originals = new.join(copied, on="photo_id", how="anti", maintain_order="left")
     kept = originals.join(
         _revisits(originals, learnt, study.twin_m), on="observation", how="anti", maintain_order="left"
@@ -40,7 +42,8 @@ def unseen(test: pl.DataFrame, learnt: pl.DataFrame, copies: pl.DataFrame, study
 def _revisits(test: pl.DataFrame, learnt: pl.DataFrame, metres: float) -> pl.DataFrame:
     """The test observations with a learnt one of the same observer and species within reach."""
     test, learnt = (each.select("observation", *SAME_SUBJECT, *PLACE).drop_nulls() for each in (test, learnt))
-    subjects = test.select(SAME_SUBJECT).unique().join(learnt, on=SAME_SUBJECT, how="semi").with_row_index("subject")
+    learnt = learnt.join(test, on=SAME_SUBJECT, how="semi")
+    subjects = learnt.select(SAME_SUBJECT).unique().with_row_index("subject")
     test, learnt = (each.join(subjects, on=SAME_SUBJECT).unique("observation") for each in (test, learnt))
     tree = KDTree(_in_space(learnt), balanced_tree=False, compact_nodes=False)
     return test.filter(tree.query(_in_space(test), distance_upper_bound=metres + 1e-3)[0] < np.inf)

@@ -26,7 +26,9 @@ def s3fs_options(url: str) -> dict[str, Any]:
 
 def gdal_options() -> dict[str, str]:
     """Those that the user has not set in the environment."""
-    settings = {"GDAL_HTTP_MAX_RETRY": "5", "GDAL_HTTP_RETRY_DELAY": "1", "GDAL_HTTP_RETRY_CODES": "ALL"}
+    # A dropped connection has the code 0, 200 or 206. GDAL asks for many optional files, so a 404 must be final.
+    codes = "0,200,206,408,429,500,502,503,504"
+    settings = {"GDAL_HTTP_MAX_RETRY": "5", "GDAL_HTTP_RETRY_DELAY": "1", "GDAL_HTTP_RETRY_CODES": codes}
     if server := endpoint():
         url = urlsplit(server)
         settings |= {

@@ -8,6 +8,7 @@ import pytest
 import shapely
 
 import divshift
+from divshift.config_file import load_config
 from divshift.synthetic.dump import write_archive
 from divshift.synthetic.layers import write_polygons
 from tests.inputs import SMALL_RECIPE, TAXA, assert_same_tables, observation, write_inputs, write_raster, write_table
@@ -78,3 +79,14 @@ def test_a_layer_may_be_named_by_a_number_or_a_keyword(cli, spark, tmp_path):
     cli("report", *store)
     divshift.open(tmp_path / "store").register(spark, "odd_")
     assert tuple(spark.sql("SELECT max(`2019`), max(`order`) FROM odd_layer_nulls").first()) == (0, 0)
+
+
+def test_a_polygon_layer_may_have_a_name_that_the_join_could_want(cli, spark, tmp_path):
+    names, config = ["zone", "north", "wkb", "feature", "len"], write_inputs(tmp_path, [observation("one")])
+    regions = load_config(config).regions
+    layers = [f"--set=layers.{name}.{key}={getattr(regions, key)}" for name in names for key in ("path", "field")]
+    cli("build", config, *layers, "--store", tmp_path / "store")
+    region, *values = (
+        divshift.open(tmp_path / "store").frame(f"SELECT region, {', '.join(names)} FROM observations").row(0)
+    )
+    assert values == [region] * len(names)

@@ -22,7 +22,7 @@ def blobs(chance):
 def test_a_point_in_a_zone_has_the_zones_polygon(seed):
     chance = np.random.default_rng(seed)
     shapes = blobs(chance)
-    pieces = with_bounds(*subdivide(shapes)).with_columns(code=pl.col("feature"))
+    pieces = with_bounds(*subdivide(shapes)).with_columns(code=pl.col("_feature"))
     outlines = with_bounds(*shapely.get_rings(shapes, return_index=True))
     interiors = Interiors.of(np.array([0.0, 0, 10, 10]), outlines, pieces, ["code"])
 

@@ -23,14 +23,14 @@ MAX_VERTICES = 128
 EDGE_SEGMENTS = 64
 # A straight line in a projection is a curve in degrees. At this length it strays by centimetres.
 MAX_SEGMENT_M = 1000
-BOUNDS = ["west", "south", "east", "north"]
+BOUNDS = ["_west", "_south", "_east", "_north"]
 
 Geometries = NDArray[np.object_]
 Owned = tuple[Geometries, NDArray[np.intp]]  # Shapes, and the index of what each is a part of.
 
 
 class Shapes:
-    """A file's polygons in three forms. Each row has its `feature`, `wkb` and bounds."""
+    """A file's polygons in three forms. Each row has its `_feature`, `_wkb` and bounds, which no layer can be named."""
 
     def __init__(self, file: PolygonFile) -> None:
         self.file = file
@@ -146,14 +146,14 @@ def unwrapped(longitudes: Floats, shapes: NDArray[np.intp]) -> Floats:
 
 def with_bounds(shapes: Geometries, features: NDArray[np.intp]) -> pl.DataFrame:
     bounds = pl.DataFrame(shapely.bounds(shapes).reshape(-1, 4), schema=BOUNDS, orient="row")
-    return bounds.with_columns(feature=features, wkb=pl.Series(shapely.to_wkb(shapes).tolist(), dtype=pl.Binary))
+    return bounds.with_columns(_feature=features, _wkb=pl.Series(shapely.to_wkb(shapes).tolist(), dtype=pl.Binary))
 
 
 def _a_turn_away(shapes: pl.DataFrame) -> list[pl.DataFrame]:
     """Copies of the shapes that a point on the other side of 180 degrees could be in or near."""
     copies = []
-    for turn, close in ((-360, pl.col("east") > 170), (360, pl.col("west") < -170)):
+    for turn, close in ((-360, pl.col("_east") > 170), (360, pl.col("_west") < -170)):
         near = shapes.filter(close)
-        moved = shapely.transform(shapely.from_wkb(near["wkb"].to_list()), np.array([turn, 0]).__add__)
-        copies.append(with_bounds(moved, near["feature"].to_numpy()))
+        moved = shapely.transform(shapely.from_wkb(near["_wkb"].to_list()), np.array([turn, 0]).__add__)
+        copies.append(with_bounds(moved, near["_feature"].to_numpy()))
     return copies

@@ -79,7 +79,7 @@ class Interiors:
         # The lattice may end up to a cell beyond the box.
         reach = box + (box[2:] - box[:2]).max() / 100 * np.r_[-1, -1, 1, 1]
         near = outlines.filter(east >= reach[0], north >= reach[1], west <= reach[2], south <= reach[3])
-        lines = shapely.from_wkb(np.array(near["wkb"].to_list(), object))
+        lines = shapely.from_wkb(np.array(near["_wkb"].to_list(), object))
         vertices = shapely.get_num_coordinates(lines).sum()
         lattice = Lattice.over(box, np.clip(CELLS_PER_VERTEX * vertices, LEAST_CELLS, MOST_CELLS))
 
@@ -97,8 +97,8 @@ class Interiors:
 
 def _least_codes(x: Floats, y: Floats, pieces: pl.DataFrame, layers: Sequence[str]) -> pl.DataFrame:
     """A row for a point of each zone."""
-    shapes = shapely.from_wkb(np.array(pieces["wkb"].to_list(), object))
+    shapes = shapely.from_wkb(np.array(pieces["_wkb"].to_list(), object))
     piece, zone = shapely.STRtree(shapely.points(x, y)).query(shapes, "intersects")
-    least = pieces.select(layers)[piece].with_columns(zone=zone).filter(pl.col("zone") > 0).group_by("zone").min()
-    every = pl.DataFrame({"zone": np.arange(len(x))})
-    return every.join(least, on="zone", how="left", maintain_order="left").drop("zone")
+    least = pieces.select(layers)[piece].with_columns(_zone=zone).filter(pl.col("_zone") > 0).group_by("_zone").min()
+    every = pl.DataFrame({"_zone": np.arange(len(x))})
+    return every.join(least, on="_zone", how="left", maintain_order="left").drop("_zone")

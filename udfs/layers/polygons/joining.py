@@ -60,12 +60,12 @@ def _joinable(layers: list[PolygonLayer], shapes: Shapes, cover: Cover) -> Joina
     check_overlap(bool(len(boxes) and (len(near) or len(edges))), layers[0])
     box = np.concatenate([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])
     locator = Locator(layers, Interiors.of(box, shapes.outlines, pieces, names))
-    return Joinable(locator, *(rows.select(pl.col("wkb").alias("_wkb"), *names) for rows in (near, edges)))
+    return Joinable(locator, *(rows.select("_wkb", *names) for rows in (near, edges)))
 
 
 def _coded(rows: pl.DataFrame, columns: Sequence[PolygonLayer]) -> pl.DataFrame:
     return rows.with_columns(
-        pl.Series(each.name, each.feature_codes, pl.Int64).gather(rows["feature"]) for each in columns
+        pl.Series(each.name, each.feature_codes, pl.Int64).gather(rows["_feature"]) for each in columns
     )
 
 
@@ -73,7 +73,7 @@ def _cover(pieces: pl.DataFrame, edges: pl.DataFrame, regions: PolygonLayer) -> 
     """The cells near an edge, and those with a corner inside."""
     longitudes, latitudes = Cover.all_corners()
     x, y = project(regions.file.crs, longitudes, latitudes)
-    west, south, east, north = shapely.total_bounds(shapes := shapely.from_wkb(pieces["wkb"].to_list()))
+    west, south, east, north = shapely.total_bounds(shapes := shapely.from_wkb(pieces["_wkb"].to_list()))
     possible = np.flatnonzero((x >= west) & (x <= east) & (y >= south) & (y <= north))
     inside = possible[shapely.STRtree(shapely.points(x[possible], y[possible])).query(shapes, "intersects")[1]]
     near_edges = Cover.of(widen(edges.select(BOUNDS).to_numpy(), regions.snap_m))
@@ -96,7 +96,7 @@ def _touching(pieces: pl.DataFrame, boxes: Floats) -> np.ndarray:
 
 
 def _outline(pieces: pl.DataFrame, crs: CRS) -> pl.DataFrame:
-    rings = shapely.get_exterior_ring(shapely.from_wkb(pieces["wkb"].to_list()))
+    rings = shapely.get_exterior_ring(shapely.from_wkb(pieces["_wkb"].to_list()))
     if crs.is_projected:
         step = OUTLINE_SEGMENT_M / crs.axis_info[0].unit_conversion_factor
         rings = shapely.segmentize(shapely.simplify(rings, step / 25), step)
