@@ -72,12 +72,12 @@ def _borrowed(store: Store, kept: dict[str, str]) -> dict[UPath, list[int]]:
 
 
 def _remove_but(folder: UPath, borrowed: Collection[UPath]) -> None:
-    if not (staying := {path.path for path in borrowed if path.path.startswith(f"{folder.path}/")}):
-        return files.remove(folder)
-    # Markers first.
-    for name in sorted(set(folder.fs.find(folder.path)) - staying, key=lambda name: not name.endswith(".json")):
-        folder.fs.rm_file(name)
-    return None
+    if staying := {path.path for path in borrowed if path.path.startswith(f"{folder.path}/")}:
+        # Markers first.
+        for name in sorted(set(folder.fs.find(folder.path)) - staying, key=lambda name: not name.endswith(".json")):
+            folder.fs.rm_file(name)
+    else:
+        files.remove(folder)
 
 
 def _unneeded_photos(current: Release, kept: dict[str, str]) -> dict[UPath, list[int]]:

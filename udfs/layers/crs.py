@@ -24,10 +24,6 @@ def choose_crs(declared: str | None, configured: str | None, path: str, key: str
     return crs
 
 
-def is_wgs84(crs: CRS) -> bool:
-    return crs.equals(WGS84, ignore_axis_order=True)
-
-
 def project(crs: CRS, longitudes: Floats, latitudes: Floats) -> tuple[Floats, Floats]:
     """NaN where the projection has no such place."""
     return _transform(CRS(WGS84), crs, longitudes, latitudes)
