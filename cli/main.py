@@ -12,7 +12,9 @@ from divshift.cli import challenges, data, models, operating
 from divshift.errors import InputError, first_line
 
 EXTRA_OF_MODULE = {
-    **dict.fromkeys(["pyspark", "py4j", "rasterio", "pyproj", "pyogrio", "shapely", "imagecodecs", "uvloop"], "spark"),
+    **dict.fromkeys(
+        ["pyspark", "py4j", "rasterio", "pyproj", "pyogrio", "shapely", "imagecodecs", "uvloop", "numba"], "spark"
+    ),
     **dict.fromkeys(["torch", "timm", "safetensors", "petastorm"], "training"),
 }
 

@@ -43,7 +43,7 @@ def _check(path: Place, overrides: Sequence[str]) -> Iterator[str]:
             yield f"The headers of {dated.source.dump}"
         with problems:
             layers = checked_layers(config)
-            layers.cut()
+            layers.cut().joinables()
             yield f"The regions, and {len(layers.others)} layers that overlap them"
         if can_start:
             with problems:

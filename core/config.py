@@ -149,6 +149,10 @@ class Partition(Section):
     sampler: Annotated[Sampler, Field(discriminator="name")] | None = None
 
     @property
+    def takes_all(self) -> bool:
+        return self.where == "true"
+
+    @property
     def keeps_split(self) -> bool:
         """Whether its photos have the split of their observation."""
         return self.sampler is None or isinstance(self.sampler, CapSampler)

@@ -66,13 +66,14 @@ def _build_observations(
     with progress.step("Cutting polygons"):
         cut = cutting.result()
         files.write_parquet(draft.table("outline") / "outline.parquet", cut.outline)
+    joinables = in_background(Cut.joinables, cut)
     with scanned(spark, store, inputs, cut.cover) as scan:
         if successor_of:
             check_not_shrunk(config, scan.rows, successor_of)
         scanned_counts = scan.of("observations")
         check_enough(config, scanned_counts)
         with sized_for(spark, scanned_counts["scanned"], ROWS_PER_TASK):
-            located = locate(spark, scan, cut.joinables, layers, config, draft)
+            located = locate(spark, scan, joinables.result(), layers, config, draft)
             check_enough(config, scanned_counts + located.dropped)
             stages.write_species(spark, scan, located, config, draft)
             kept = stages.write_observations(spark, located.folder, config, list(layers.types), layers, draft)

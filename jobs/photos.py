@@ -17,7 +17,7 @@ from divshift.errors import InputError
 from divshift.io import files
 from divshift.jobs.spark import parquet
 from divshift.jobs.spark.session import sized_for, spark_session
-from divshift.jobs.spark.tasks import COUNTS, add_up, counts_batch
+from divshift.jobs.spark.tasks import stream_each_task
 from divshift.jobs.steps.pack import groups_of, pack_photos
 from divshift.photos.statuses import Status
 from divshift.store import Release
@@ -78,9 +78,9 @@ def _fetch(lacking: DataFrame, release: Release, config: Config, tasks: int) -> 
     source, store = config.source.photos, release.store
     limits = config.photos.model_copy(update={rate: getattr(config.photos, rate) / tasks for rate in RATES})
 
-    def fetch(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def fetch(batches: Iterator[pa.RecordBatch]) -> Counter[str]:
         wanted = (photo for batch in batches for photo in zip(*batch.to_pydict().values(), strict=True))
-        yield counts_batch(fetch_photos(wanted, source, limits, store))
+        return fetch_photos(wanted, source, limits, store)
 
     def tried() -> int:
         return sum(int(path.stem.rpartition("-")[2]) for path in files.parquet_files(store.photos(limits.size)))
@@ -88,7 +88,7 @@ def _fetch(lacking: DataFrame, release: Release, config: Config, tasks: int) -> 
     before = tried()
     lacking.sparkSession.sparkContext.setJobDescription("Fetching photos")
     with progress.step("Fetching photos", lambda: f"{tried() - before:,} tried") as step:
-        statuses = add_up(lacking.mapInArrow(fetch, COUNTS))  # type: ignore[arg-type]
+        statuses = stream_each_task(lacking, fetch)
         step.detail = f"{statuses.total():,} tried"
     return statuses
 

@@ -114,13 +114,14 @@ def parquet_files(folder: UPath) -> list[UPath]:
 
 def count_rows(folder: UPath) -> int:
     """The rows of a Parquet table, from its footers alone."""
+    return sum(map(rows_in, parquet_files(folder)))
+
+
+def rows_in(path: UPath) -> int:
     import pyarrow.parquet as pq
 
-    total = 0
-    for path in parquet_files(folder):
-        with open_for_seeking(path) as file:
-            total += pq.read_metadata(file).num_rows
-    return total
+    with open_for_seeking(path) as file:
+        return pq.read_metadata(file).num_rows
 
 
 def remove(path: UPath) -> None:

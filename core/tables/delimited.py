@@ -21,7 +21,6 @@ from divshift.tables.kind import BLANKS, AmbiguousValue, Kind, Spelling
 from divshift.tables.lines import (
     Block,
     Header,
-    Offsets,
     Rows,
     assume_header,
     at,
@@ -48,8 +47,8 @@ class Column:
 class Parsed:
     rows: pl.DataFrame
     malformed: pl.DataFrame
-    passed_over: int
     lines: Callable[[], Sequence[int | None]]  # Of each of `rows`.
+    passed_over: int = 0  # Rows of the same block that were counted and left out.
 
 
 class TableReader:
@@ -84,18 +83,16 @@ class TableReader:
             chunks = chain([next(chunks)[self.header.end :]], chunks)
         return whole_rows(chunks, self.header, self.header.line + 1 if from_start else None, self.where)
 
-    def parse(self, block: Block, select: Callable[[Rows, Offsets], Offsets] | None = None) -> Parsed:
-        """Parse a block, or only the rows that `select` picks from the well-formed ones."""
-        if not select and (clean := self._parse_if_clean(block)) is not None:
-            return Parsed(clean, NONE_MALFORMED, 0, lambda: range(block.line or 0, (block.line or 0) + len(clean)))
+    def parse(self, block: Block) -> Parsed:
+        if (clean := self._parse_if_clean(block)) is not None:
+            return Parsed(clean, NONE_MALFORMED, lambda: block.lines(np.arange(len(clean))))
         rows, width = Rows(block, self.header, self.where), len(self.header.columns)
         whole, ragged = np.flatnonzero(rows.fields == width), np.flatnonzero(rows.fields != width)
-        chosen = select(rows, whole) if select else whole
-        data = block.data if len(chosen) == len(rows) else b"".join(rows.text(chosen))
+        data = block.data if len(whole) == len(rows) else b"".join(rows.text(whole))
         text, is_utf8 = self._split(data, block)
 
         def place(row: int) -> str:
-            return at(self.where, rows.lines(rows.starts[chosen[row : row + 1]])[0])
+            return at(self.where, rows.lines(rows.starts[whole[row : row + 1]])[0])
 
         for column in () if is_utf8 else text:
             if len(bad := column.str.contains(BAD_BYTE, literal=True).arg_true()):
@@ -105,14 +102,14 @@ class TableReader:
         except AmbiguousValue as doubt:
             raise InputError(f"{place(doubt.row)}: {doubt.args[-1]} can be read in two ways. {doubt.fix}") from None
         reasons = {row: f"has {rows.fields[row]} fields, not {width}" for row in ragged.tolist()}
-        reasons |= {int(chosen[row]): reason for row, reason in faults.items()}
+        reasons |= {int(whole[row]): reason for row, reason in faults.items()}
         blank = values.select(pl.all_horizontal(pl.all().is_null())).to_series().arg_true().to_numpy()
-        empty = [row for row, line in zip(blank.tolist(), rows.text(chosen[blank]), strict=True) if _is_empty(line)]
+        empty = [row for row, line in zip(blank.tolist(), rows.text(whole[blank]), strict=True) if _is_empty(line)]
         if unused := sorted({*faults, *empty}):
             values = values.filter(~pl.int_range(pl.len()).is_in(unused))
         malformed = self._malformed(rows, reasons) if reasons else NONE_MALFORMED
-        starts = np.delete(rows.starts[chosen], unused)
-        return Parsed(values, malformed, len(whole) - len(chosen), lambda: rows.lines(starts))
+        starts = np.delete(rows.starts[whole], unused)
+        return Parsed(values, malformed, lambda: rows.lines(starts))
 
     def _with_newlines(self, chunk: bytes) -> bytes:
         return chunk.replace(b"\r", b"\n") if self.bare_returns else chunk

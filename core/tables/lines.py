@@ -37,6 +37,13 @@ class Header:
 class Block:
     data: bytes
     line: int | None  # The number of its first line, unless reading began in the middle of the file.
+    picked: Offsets | None = None  # Which lines are left, if some were taken out.
+
+    def lines(self, numbers: Offsets) -> list[int | None]:
+        """Where in the file these lines of the block are."""
+        if self.line is None:
+            return [None] * len(numbers)
+        return (self.line + (numbers if self.picked is None else self.picked[numbers])).tolist()
 
 
 def candidate_headers(head: bytes) -> Iterator[Header]:
@@ -134,17 +141,11 @@ class Rows:
         self.block, self.bytes = block, np.frombuffer(block.data, np.uint8)
         self.marks, last_marks = self._find_marks(header, where)
         self.fields = np.diff(last_marks, prepend=-1)
-        self.first_marks = last_marks - self.fields + 1
         self.ends = self.marks[last_marks] + 1
         self.starts = np.concatenate(([0], self.ends[:-1]))
 
     def __len__(self) -> int:
         return len(self.ends)
-
-    def field(self, rows: Offsets, column: int) -> tuple[Offsets, Offsets]:
-        """The offsets at which one field of these rows starts and ends."""
-        marks = self.first_marks[rows] + column
-        return (self.marks[marks - 1] + 1 if column else self.starts[rows]), self.marks[marks]
 
     def text(self, rows: Offsets) -> list[bytes]:
         spans = zip(self.starts[rows].tolist(), self.ends[rows].tolist(), strict=True)
@@ -152,9 +153,7 @@ class Rows:
 
     def lines(self, offsets: Offsets) -> list[int | None]:
         """The line of the file at each of these offsets."""
-        if self.block.line is None or not len(offsets):
-            return [None] * len(offsets)
-        return (self.block.line + np.searchsorted(np.flatnonzero(self.bytes == NEWLINE), offsets)).tolist()
+        return self.block.lines(np.searchsorted(np.flatnonzero(self.bytes == NEWLINE), offsets))
 
     def _find_marks(self, header: Header, where: str) -> tuple[Offsets, Offsets]:
         """The offset of every separator and row end, and which of them are row ends."""

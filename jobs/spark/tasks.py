@@ -14,35 +14,35 @@ from divshift.jobs.spark.frames import add_counts, forget_zips, one_task_each
 
 Item = TypeVar("Item")
 
-COUNTS = "name string, count long"
-
-
-def counts_batch(counts: Counter[str]) -> pa.RecordBatch:
-    columns = [pa.array(list(counts), pa.string()), pa.array(list(counts.values()), pa.int64())]
-    return pa.RecordBatch.from_arrays(columns, ["name", "count"])
-
-
-def add_up(counts: DataFrame) -> Counter[str]:
-    total = Counter[str]()
-    for name, count in counts.collect():
-        total[name] += count
-    return total
-
 
 def run_tasks(spark: SparkSession, work: Callable[[Item], Counter[str]], items: Sequence[Item]) -> Counter[str]:
     """One task an item. Only its counts come back to the driver."""
     return add_counts(one_task_each(spark, work, items))
 
 
-def for_each_task(rows: DataFrame, work: Callable[[pa.Table, int], Counter[str]]) -> Counter[str]:
-    """Give `work` all the rows of each task that has any, with the task's number."""
+def stream_each_task(rows: DataFrame, work: Callable[[Iterator[pa.RecordBatch]], Counter[str]]) -> Counter[str]:
+    """Give `work` the batches of each task. Only its counts come back to the driver."""
 
     def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         forget_zips()
-        if (whole := list(batches)) and (context := TaskContext.get()):
-            yield counts_batch(work(pa.Table.from_batches(whole), context.partitionId()))
+        counts = work(batches)
+        columns = [pa.array(list(counts), pa.string()), pa.array(list(counts.values()), pa.int64())]
+        yield pa.RecordBatch.from_arrays(columns, ["name", "count"])
 
-    return add_up(rows.mapInArrow(task, COUNTS))  # type: ignore[arg-type]
+    total = Counter[str]()
+    for name, count in rows.mapInArrow(task, "name string, count long").collect():  # type: ignore[arg-type]
+        total[name] += count
+    return total
+
+
+def for_each_task(rows: DataFrame, work: Callable[[pa.Table, int], Counter[str]]) -> Counter[str]:
+    """Give `work` all the rows of each task that has any, with the task's number."""
+
+    def whole(batches: Iterator[pa.RecordBatch]) -> Counter[str]:
+        gathered, context = list(batches), TaskContext.get()
+        return work(pa.Table.from_batches(gathered), context.partitionId()) if gathered and context else Counter()
+
+    return stream_each_task(rows, whole)
 
 
 def spark_step(spark: SparkSession, title: str) -> AbstractContextManager[progress.Step]:

@@ -45,10 +45,10 @@ def check_names_differ(named: Iterable[tuple[str, ...]]) -> None:
 
 
 def with_conditions(observations: DataFrame, rules: Rules) -> DataFrame:
-    """What drawing partitions needs of each row, and in each rule's column whether the row meets it."""
+    """Where each row is stored, and in each rule's column whether it meets the rule. Spark reads no other column."""
     return observations.withColumn("geometry", F.expr("ST_Point(longitude, latitude)")).select(
-        *("observation_uuid", "species_id", "observer_id", "observed_on", "split", "latitude", "longitude"),
-        *(F.expr(rule.where).alias(column) for column, (_, rule) in rules.items()),
+        *("region", "_metadata.file_name", "_metadata.row_index"),
+        *(F.expr(rule.where).alias(column) for column, (_, rule) in rules.items() if not rule.takes_all),
         *(_name(name, rule).alias(f"{column}_name") for column, (name, rule) in rules.items() if rule.each),
     )
 

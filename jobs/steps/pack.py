@@ -6,7 +6,7 @@ is for as long as it belongs there.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial, reduce
 
 import pyarrow as pa
@@ -18,7 +18,7 @@ from divshift.config import Config
 from divshift.io import files
 from divshift.jobs.spark import parquet
 from divshift.jobs.spark.session import sized_for
-from divshift.jobs.spark.tasks import COUNTS, add_up, counts_batch, spark_step
+from divshift.jobs.spark.tasks import spark_step, stream_each_task
 from divshift.store import Release, shards
 from divshift.udfs.photos.packing import pack_batches
 
@@ -64,10 +64,6 @@ def pack_photos(spark: SparkSession, release: Release, config: Config) -> None:
 
 def write_pack(plan: DataFrame, pack: UPath, arrange: Callable[[DataFrame], DataFrame], write: Writer) -> Counter[str]:
     """Save the plan as the pack's index, and give its arranged rows to `write`. The caller marks it as finished."""
-
-    def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        yield counts_batch(write(batches))
-
     spark, counted = plan.sparkSession, parquet.Counted()
     with spark_step(spark, "Packing shards") as step:
         own_bytes = F.sum(F.when(F.col("batch").isNotNull(), F.col("bytes")))
@@ -76,7 +72,7 @@ def write_pack(plan: DataFrame, pack: UPath, arrange: Callable[[DataFrame], Data
             files.remove(pack)
             return Counter()
         with sized_for(spark, counted.counts["bytes"] or 0, BYTES_PER_TASK):
-            written = add_up(arrange(parquet.read(spark, pack / "index")).mapInArrow(task, COUNTS))  # type: ignore[arg-type]
+            written = stream_each_task(arrange(parquet.read(spark, pack / "index")), write)
         step.detail = f"{written['photos']:,} in {written['shards']:,} shards"
         if borrowed := planned - written["photos"]:
             step.detail += f", and {borrowed:,} stay in earlier ones"

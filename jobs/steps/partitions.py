@@ -3,7 +3,6 @@
 from collections import Counter
 
 import polars as pl
-import pyarrow as pa
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from upath import UPath
@@ -13,21 +12,16 @@ from divshift.io import files
 from divshift.jobs.spark import parquet
 from divshift.jobs.spark.frames import Grouping, add_counts, one_task_each
 from divshift.jobs.spark.session import shuffle_tasks
-from divshift.jobs.spark.tasks import for_each_task, spark_step
+from divshift.jobs.spark.tasks import spark_step
 from divshift.jobs.steps.conditions import check_names_differ, with_conditions
 from divshift.store import Draft
 from divshift.store.schemas import PARTITIONS
 from divshift.udfs.building import partitions
-from divshift.udfs.building.writing import write_task
 
 
 def write_partitions(spark: SparkSession, config: Config, draft: Draft, has_photos: bool) -> dict[str, int]:
     """Returns each partition's number of photos."""
     tested, rules = draft.work / "tested", partitions.rule_columns(config.partitions)
-
-    def save_tested(rows: pa.Table, task: int) -> Counter[str]:
-        write_task(tested, partitions.with_splits(pl.DataFrame(rows), config), task, **files.PASSING)
-        return Counter(rows=len(rows))
 
     def write(task: int, observations: pl.DataFrame, photos: pl.DataFrame) -> Counter[str]:
         members = partitions.members(observations, photos, has_photos, config)
@@ -35,15 +29,16 @@ def write_partitions(spark: SparkSession, config: Config, draft: Draft, has_phot
 
     def read(path: UPath) -> tuple[int, pl.DataFrame]:
         if path.parent == tested:
-            return 0, files.read_parquet(path)
+            return 0, partitions.with_splits(partitions.tested_rows(draft.table("observations"), path), config)
         photos = files.read_parquet(path, ["photo_id", "observation_uuid", "species_id", "contested"])
         return 1, photos.filter(~pl.col("contested"), pl.col("species_id").is_not_null()).drop("contested")
 
     with spark_step(spark, "Assigning partitions"):
         labelled = parquet.read(spark, draft.table("observations"), "region").where(F.col("labelled"))
+        parquet.write(with_conditions(labelled, rules), tested)
         by_rule = Counter[str]()
-        if for_each_task(with_conditions(labelled, rules), save_tested)["rows"]:
-            both = one_task_each(spark, read, files.parquet_files(tested) + files.parquet_files(draft.table("photos")))
+        if paths := [path for path in files.parquet_files(tested) if files.rows_in(path)]:
+            both = one_task_each(spark, read, paths + files.parquet_files(draft.table("photos")))
             by_rule = add_counts(Grouping.by_key("species_id", shuffle_tasks(spark)).regroup_tables(write, both))
         return finish_partitions(by_rule, config.partitions, config, draft)
 

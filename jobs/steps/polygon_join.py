@@ -1,49 +1,95 @@
-"""Sedona's exact join: the polygons that hold a point, or else those near enough to snap to."""
+"""The polygon join. Tasks pair the doubtful points with the shapes near them, and Sedona tests each pair exactly.
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+A join of Sedona's own would index every shape on the driver, which takes longer than all the tests.
+"""
 
-from divshift.udfs.layers.cover import MIN_METRES_PER_DEGREE
-from divshift.udfs.layers.polygons.layer import PolygonLayer
-from divshift.udfs.layers.polygons.locating import CODE_BITS, Locator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
-POINTS = "longitude double, latitude double, _x double, _y double, _row long, _part long"
+import polars as pl
+from pyspark.sql import DataFrame, SparkSession
+from upath import UPath
+
+from divshift.io import files
+from divshift.jobs.spark import parquet
+from divshift.jobs.spark.tasks import run_tasks
+from divshift.udfs.building.writing import part_file, write_task
+from divshift.udfs.layers.polygons.locating import Locator
+
+PLACE = ["longitude", "latitude"]
+QUESTIONS = "_part int, _file int, _shape long, _wkb binary, _points array<struct<_row: long, _x: double, _y: double>>"
+ANSWERS = {"_file": pl.Int32, "_shape": pl.Int64, "_row": pl.Int64, "_metres": pl.Float64}
 
 # The length of a degree at the point's latitude, on the WGS84 ellipsoid.
-METRES_EAST = "(111412.84 * cos(radians(latitude)) - 93.5 * cos(3 * radians(latitude)))"
-METRES_NORTH = "(111132.92 - 559.82 * cos(2 * radians(latitude)) + 1.175 * cos(4 * radians(latitude)))"
-# Sedona's own distances in metres are between centroids, so this measures in a local plane.
-METRES = f"""ST_Distance(
-    ST_Scale(_near, {METRES_EAST}, {METRES_NORTH}), ST_Point(longitude * {METRES_EAST}, latitude * {METRES_NORTH})
-)"""
+METRES_EAST = "(111412.84 * cos(radians(_y)) - 93.5 * cos(3 * radians(_y)))"
+METRES_NORTH = "(111132.92 - 559.82 * cos(2 * radians(_y)) + 1.175 * cos(4 * radians(_y)))"
 
 
-def match_polygons(points: DataFrame, pieces: DataFrame, edges: DataFrame, locator: Locator) -> DataFrame:
-    """A row for each piece of one file that holds a point, or failing that for each edge within reach of it.
+def _holders(pairs: DataFrame) -> DataFrame:
+    # A point on a border is in both sides. ST_Intersects says the same, in several times the time.
+    return pairs.where("ST_Distance(_geometry, ST_Point(_x, _y)) = 0").selectExpr("*", "0D AS _metres")
 
-    It has the point's `_part` and `_row`, and each layer's rank, of which the least wins.
-    """
-    layers = locator.layers
 
-    def side(shapes: DataFrame, name: str) -> DataFrame:
-        codes = (F.col(layer.name).alias(f"{name}_{layer.name}") for layer in layers)
-        return F.broadcast(shapes.select(F.expr("ST_GeomFromWKB(_wkb)").alias(name), *codes))
+def _distances(pairs: DataFrame) -> DataFrame:
+    """Sedona's own distances in metres are between centroids, so this measures in a local plane."""
+    metres = "ST_Distance(ST_Scale(_geometry, _east, _north), ST_Point(_x * _east, _y * _north)) AS _metres"
+    return pairs.selectExpr("*", f"{METRES_EAST} AS _east", f"{METRES_NORTH} AS _north").selectExpr("*", metres)
 
-    def rank(layer: PolygonLayer) -> Column:
-        nearness = F.shiftleft(F.round(F.col("_metres") * 1000).cast("long"), CODE_BITS)
-        snapped = F.when(F.col("_metres") <= layer.snap_m, nearness + F.col(f"_near_{layer.name}"))
-        return F.coalesce(f"_holder_{layer.name}", snapped).alias(layer.name)
 
-    # ST_Contains would drop a point on a border. ST_Intersects finds both sides.
-    held = points.join(side(pieces, "_holder"), F.expr("ST_Intersects(_holder, ST_Point(_x, _y))"), "left")
-    if not (north := locator.reach_m / MIN_METRES_PER_DEGREE):
-        return held.select("_part", "_row", *(F.col(f"_holder_{layer.name}").alias(layer.name) for layer in layers))
-    east = f"least({north}D / cos(radians(latitude)), 180D)"
-    box = f"ST_PolygonFromEnvelope(longitude - {east}, latitude - {north}D, longitude + {east}, latitude + {north}D)"
-    return (
-        held.drop("_holder")
-        .withColumn("_box", F.when(F.col(f"_holder_{layers[0].name}").isNull(), F.expr(box)))
-        .join(side(edges, "_near"), F.expr("ST_Intersects(_near, _box)"), "left")
-        .withColumn("_metres", F.when(F.col("_near").isNotNull(), F.expr(METRES)))
-        .select("_part", "_row", *map(rank, layers))
-    )
+@dataclass(frozen=True)
+class PolygonJoin:
+    """Of the points in some files, its parts. What passes between Python and Sedona is kept in `folder`."""
+
+    parts: list[UPath]
+    locators: list[Locator]
+    folder: UPath
+
+    def run(self, spark: SparkSession) -> None:
+        self._ask(spark, self._ask_for_holders, "holders", _holders)
+        self._ask(spark, self._ask_for_distances, "distances", _distances)
+
+    def located(self, part: int) -> pl.DataFrame:
+        """Once it has run: a part's rows, with each layer's code."""
+        codes, distances = files.read_parquet(part_file(self.folder / "held", part)), self._answers("distances", part)
+        found = (locator.located(codes, answers) for locator, answers in zip(self.locators, distances, strict=True))
+        return files.read_parquet(self.parts[part]).hstack([column for each in found for column in each])
+
+    def _ask_for_holders(self, part: int) -> Counter[str]:
+        points = files.read_parquet(self.parts[part], PLACE)
+        codes, questions = zip(*(locator.by_zone(points) for locator in self.locators), strict=True)
+        write_task(self.folder / "zoned", pl.concat(codes, how="horizontal"), part, **files.PASSING)
+        return self._save_questions("holders", part, list(questions))
+
+    def _ask_for_distances(self, part: int) -> Counter[str]:
+        points, codes = (
+            files.read_parquet(self.parts[part], PLACE),
+            files.read_parquet(part_file(self.folder / "zoned", part)),
+        )
+        for locator, holders in zip(self.locators, self._answers("holders", part), strict=True):
+            codes = locator.with_holders(codes, holders)
+        write_task(self.folder / "held", codes, part, **files.PASSING)
+        return self._save_questions("distances", part, [locator.snapping(points, codes) for locator in self.locators])
+
+    def _save_questions(self, name: str, part: int, of_each_file: list[Iterator[pl.DataFrame]]) -> Counter[str]:
+        counts = Counter[str]()
+        for file, batches in enumerate(of_each_file):
+            for number, questions in enumerate(batches):
+                whose = questions.with_columns(_part=pl.lit(part, pl.Int32), _file=pl.lit(file, pl.Int32))
+                write_task(self.folder / "questions" / name, whose, f"{part}-{file}-{number}", **files.PASSING)
+                counts["questions"] += len(questions)
+        return counts
+
+    def _ask(
+        self, spark: SparkSession, ask: Callable[[int], Counter[str]], name: str, test: Callable[[DataFrame], DataFrame]
+    ) -> None:
+        if run_tasks(spark, ask, range(len(self.parts)))["questions"]:
+            questions = spark.read.schema(QUESTIONS).parquet(files.spark_url(self.folder / "questions" / name))
+            pairs = questions.selectExpr("*", "ST_GeomFromWKB(_wkb) AS _geometry").selectExpr("*", "inline(_points)")
+            parquet.write(test(pairs).select("_part", *ANSWERS), self.folder / name, "_part")
+
+    def _answers(self, name: str, part: int) -> list[pl.DataFrame]:
+        """For each locator."""
+        paths = files.parquet_files(self.folder / name / f"_part={part}")
+        answers = pl.concat([pl.DataFrame(schema=ANSWERS), *map(files.read_parquet, paths)])
+        return [answers.filter(_file=file) for file in range(len(self.locators))]

@@ -7,17 +7,30 @@ import polars as pl
 from upath import UPath
 
 from divshift.config import BlocksSampler, Config, Partition
+from divshift.io import files
 from divshift.store.schemas import PARTITIONS
 from divshift.udfs.building.quotas import draw_quotas
 from divshift.udfs.building.splits import SPLITS, grid_cell, split_of
-from divshift.udfs.building.writing import write_part
+from divshift.udfs.building.writing import part_folder, write_part
 from divshift.udfs.sources.source import split_column
 
 Rules = Mapping[str, tuple[str, Partition]]  # Each rule's pattern and itself, by its `split_column`.
+DRAWN_BY = ["observation_uuid", "species_id", "observer_id", "observed_on", "split", "latitude", "longitude"]
 
 
 def rule_columns(partitions: dict[str, Partition]) -> Rules:
     return {split_column(index): entry for index, entry in enumerate(partitions.items())}
+
+
+def tested_rows(observations: UPath, answers: UPath) -> pl.DataFrame:
+    """A file of Spark's answers names each row by its place. This adds what drawing partitions needs of it."""
+    found, where = [], ("region", "file_name")
+    for (region, name), rows in (
+        files.read_parquet(answers).partition_by(*where, as_dict=True, include_key=False).items()
+    ):
+        stored = files.read_parquet(part_folder(observations, "region", region) / name, DRAWN_BY)
+        found.append(stored[rows["row_index"]].hstack(rows.drop("row_index")))
+    return pl.concat(found)
 
 
 def with_splits(observations: pl.DataFrame, config: Config) -> pl.DataFrame:
@@ -29,7 +42,7 @@ def with_splits(observations: pl.DataFrame, config: Config) -> pl.DataFrame:
         return own
 
     own, rules = observations["split"].cast(SPLITS), rule_columns(config.partitions)
-    splits = {column: pl.when(column).then(split(rule)) for column, (_, rule) in rules.items()}
+    splits = {column: pl.when(rule.takes_all or column).then(split(rule)) for column, (_, rule) in rules.items()}
     return observations.with_columns(**splits).drop("split", "latitude", "longitude")
 
 

@@ -30,10 +30,14 @@ def write_task(folder: UPath, rows: pl.DataFrame, task: int | str, **options: An
     files.write_parquet(part_file(folder, task), rows, **{"compression": "snappy"} | options)
 
 
-def write_part(folder: UPath, key: str, value: str, task: int | str, rows: pl.DataFrame, **options: Any) -> None:
-    """Into the folder of one value, in a table that is partitioned by `key`."""
+def part_folder(folder: UPath, key: str, value: str) -> UPath:
+    """That of one value, in a table that is partitioned by `key`."""
     escaped = UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", value)
-    write_task(folder / f"{key}={escaped}", rows, task, **options)
+    return folder / f"{key}={escaped}"
+
+
+def write_part(folder: UPath, key: str, value: str, task: int | str, rows: pl.DataFrame, **options: Any) -> None:
+    write_task(part_folder(folder, key, value), rows, task, **options)
 
 
 def write_by_region(folder: UPath, observations: pl.DataFrame, task: int) -> None:

@@ -87,7 +87,7 @@ def _convert(plan: ScanPlan, folder: UPath) -> Counter[str]:
             path=pl.col("xml").str.replace(r"\.xml$", ".jpg"),
         )
     )
-    counts = write_all(plan, "photos", [output_of("photos", Parsed(rows, malformed, 0, list))], "folder")
+    counts = write_all(plan, "photos", [output_of("photos", Parsed(rows, malformed, list))], "folder")
     check_scan(plan, counts)
     if not rows["label"].count():
         raise InputError(

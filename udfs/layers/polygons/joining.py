@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 import shapely
 from pyproj import CRS
+from upath import UPath
 
 from divshift.errors import Problems
+from divshift.io import files
 from divshift.udfs.layers.cover import Cover, Floats, widen
 from divshift.udfs.layers.crs import project, to_degrees
 from divshift.udfs.layers.kind import check_overlap
@@ -23,44 +25,61 @@ OUTLINE_SEGMENT_M = 50_000
 
 @dataclass(frozen=True)
 class Joinable:
-    """What the join needs of one file near the kept regions. Its shapes have `_wkb` and the layers' codes."""
+    """What the join needs of one file near the kept regions."""
 
-    locator: Locator
+    layers: list[PolygonLayer]
+    interiors: Interiors
     pieces: pl.DataFrame
     edges: pl.DataFrame
+
+    def saved(self, folder: UPath) -> Locator:
+        """Executors read the shapes from there."""
+        for name, shapes in (("pieces", self.pieces), ("edges", self.edges)):
+            files.write_parquet(folder / f"{name}.parquet", shapes, **files.PASSING)
+        return Locator(self.layers, self.interiors, folder / "pieces.parquet", folder / "edges.parquet")
 
 
 @dataclass(frozen=True)
 class Cut:
     cover: Cover  # Where kept points can be.
-    joinables: list[Joinable]
     outline: pl.DataFrame  # The corners of the kept regions' pieces, roughly, for the background of maps.
+    by_file: dict[Shapes, list[PolygonLayer]]
+
+    def joinables(self) -> list[Joinable]:
+        """The slow part, which a scan need not wait for."""
+        return [_joinable(layers, shapes, self.cover) for shapes, layers in self.by_file.items()]
 
 
 def cut_polygons(layers: Sequence[PolygonLayer], kept_codes: list[int]) -> Cut:
     """The regions come first."""
     regions, is_kept = layers[0], pl.col(REGION).is_in(kept_codes)
-    shapes = {layer.file: Shapes(layer.file) for layer in layers}
-    own = shapes[regions.file]
+    distinct = dict.fromkeys(layer.file for layer in layers)
+    by_file = {Shapes(file): [layer for layer in layers if layer.file == file] for file in distinct}
+    own = next(iter(by_file))
     kept, coast = (_coded(rows, [regions]).filter(is_kept) for rows in (own.pieces, own.edges))
-    cover, joinables, problems = _cover(kept, coast, regions), [], Problems()
-    for file, each in shapes.items():
+    cover, problems = _cover(kept, coast, regions), Problems()
+    for shapes, its_layers in by_file.items():
         with problems:
-            joinables.append(_joinable([layer for layer in layers if layer.file == file], each, cover))
+            boxes = _cells_in_plane(cover, shapes.file.crs)
+            near = len(boxes) and (
+                _touching(shapes.outlines, boxes).any() or len(_near_edges(its_layers, shapes, cover))
+            )
+            check_overlap(bool(near), its_layers[0])
     problems.raise_any()
-    return Cut(cover, joinables, _outline(kept, regions.file.crs))
+    return Cut(cover, _outline(kept, regions.file.crs), by_file)
 
 
 def _joinable(layers: list[PolygonLayer], shapes: Shapes, cover: Cover) -> Joinable:
-    names, reach = [layer.name for layer in layers], max(layer.snap_m for layer in layers)
     pieces, boxes = _coded(shapes.pieces, layers), _cells_in_plane(cover, shapes.file.crs)
-    near = pieces.filter(_touching(pieces, boxes))
-    edges = _coded(shapes.edges if reach else shapes.pieces.clear(), layers)
-    edges = edges.filter(cover.touches(widen(edges.select(BOUNDS).to_numpy(), reach)))
-    check_overlap(bool(len(boxes) and (len(near) or len(edges))), layers[0])
     box = np.concatenate([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])
-    locator = Locator(layers, Interiors.of(box, shapes.outlines, pieces, names))
-    return Joinable(locator, *(rows.select("_wkb", *names) for rows in (near, edges)))
+    interiors = Interiors.of(box, shapes.outlines, pieces, [layer.name for layer in layers])
+    return Joinable(layers, interiors, pieces.filter(_touching(pieces, boxes)), _near_edges(layers, shapes, cover))
+
+
+def _near_edges(layers: list[PolygonLayer], shapes: Shapes, cover: Cover) -> pl.DataFrame:
+    reach = max(layer.snap_m for layer in layers)
+    edges = _coded(shapes.edges if reach else shapes.outlines.clear(), layers)
+    return edges.filter(cover.touches(widen(edges.select(BOUNDS).to_numpy(), reach)))
 
 
 def _coded(rows: pl.DataFrame, columns: Sequence[PolygonLayer]) -> pl.DataFrame:

@@ -6,7 +6,7 @@ An archive's tables come in any order, so reading observations does not wait for
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any, Self
@@ -18,9 +18,9 @@ from divshift.config import Config, SourceConfig
 from divshift.io import files
 from divshift.io.streams import faults_explained
 from divshift.io.threads import map_ahead, usable_cores
+from divshift.tables.delimited import TableReader
 from divshift.tables.lines import Block
 from divshift.udfs.sources.cleaning import row_rules
-from divshift.udfs.sources.dump.key_filter import KeyFilter
 from divshift.udfs.sources.dump.pieces import OpenTable, Piece, find_pieces, is_archive, open_tables
 from divshift.udfs.sources.scan import Output, ScanPlan, check_scan, clean_observations, output_of, save_taxa, write_all
 from divshift.udfs.sources.source import RunTasks, Source
@@ -89,10 +89,20 @@ def _processor(plan: ScanPlan, table: OpenTable, taxa_known: bool) -> Callable[[
         rules = row_rules(plan.filters, plan.today)
         return lambda block: clean_observations(reader.parse(block), rules, plan.cover)
     if table.name == "photos":
-        column = reader.header.columns.index("observation_uuid")
-        select = partial(KeyFilter(_wanted_uuids(plan, taxa_known)).select, column=column)
-        return lambda block: output_of("photos", reader.parse(block, select))
+        return _photo_processor(reader, _wanted_uuids(plan, taxa_known))
     return lambda block: output_of(table.name, reader.parse(block))
+
+
+def _photo_processor(reader: TableReader, wanted: Iterator[pl.Series]) -> Callable[[Block], Output]:
+    # Only the task that reads photos waits for Numba to load.
+    from divshift.udfs.sources.dump.key_filter import KeyFilter
+
+    def process(block: Block) -> Output:
+        picked, passed_over = keys.pick(block)
+        return output_of("photos", replace(reader.parse(picked), passed_over=passed_over))
+
+    keys = KeyFilter(wanted, reader.header)
+    return process
 
 
 def _wanted_uuids(plan: ScanPlan, taxa_known: bool) -> Iterator[pl.Series]:
