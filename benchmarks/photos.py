@@ -25,6 +25,8 @@ from tests.months import month_one, month_two
 LATENCY_S = 0.05
 # The quickest that img2dataset goes: it does not even check that a photo decodes.
 TUNED = "--disable_all_reencoding=True --extract_exif=False --compute_hash=None --output_format=parquet"
+# The peer has no limit on its rate either.
+NO_LIMIT = "--set=photos.max_per_second=1e9"
 
 
 def serve(listener: socket.socket, jpegs: list[bytes]) -> None:
@@ -66,7 +68,7 @@ def main(folder: Path, photos: int = 100_000, threads: int = 256) -> None:
     ]
     command = [img2dataset(), work / "urls.parquet", f"--output_folder={work}/peer", *options]
     costs = {
-        "DivShift": run(DIVSHIFT, "photos", "--store", work / "store"),
+        "DivShift": run(DIVSHIFT, "photos", "--store", work / "store", NO_LIMIT),
         "img2dataset": run(*command, env=os.environ | {"NO_ALBUMENTATIONS_UPDATE": "1"}),
     }
     print(costs["DivShift"].output)

@@ -24,6 +24,7 @@ from divshift.store import Release
 from divshift.udfs.photos.fetch import fetch_photos
 
 PHOTOS_PER_TASK = 400_000
+FEW_PHOTOS = 1_000_000  # For the JVM, which only plans where they go.
 RATES = ("max_per_second", "max_per_second_on_hosts")
 
 
@@ -33,9 +34,10 @@ def photos(release: Release, config: Config, retry: bool = False, spark: SparkSe
     is_http = source.startswith(("http://", "https://"))
     if not is_http and not files.locate(source).is_dir():
         raise InputError(f"{source}: there is no such folder of photos. Correct it with --set source.photos=...")
+    count = release.manifest["rows"]["photos"]
     with (
-        spark_session(config, release.store, spark) as spark,
-        sized_for(spark, release.manifest["rows"]["photos"], PHOTOS_PER_TASK),
+        spark_session(config, release.store, spark, brief=count < FEW_PHOTOS) as spark,
+        sized_for(spark, count, PHOTOS_PER_TASK),
     ):
         tasks = spark.sparkContext.defaultParallelism
         # Looking in a folder again costs nothing, and the file may have been put there since.
