@@ -9,6 +9,7 @@ from upath import UPath
 
 from divshift import progress
 from divshift.io import files
+from divshift.io.threads import in_background
 from divshift.query.database import Database
 from divshift.report import formats
 from divshift.report.charts.data import data_charts
@@ -27,10 +28,11 @@ def write_report(database: Database, recipe: str | None = None) -> UPath:
     """Returns the page's path. Its tables are also written beside it."""
     studied, folder = Studied.stored(database, recipe), database.release.report
     with progress.step("Writing the report", minor=True), duckdb.connect() as connection:
-        main, paper, data = map(
-            _filled,
-            (chain(result_tables(studied), challenge_tables(studied)), paper_tables(studied), data_tables(database)),
-        )
+        # Drawing keeps to one core, and leaves the others to the large queries.
+        counting = in_background(_filled, data_tables(database))
+        charts = [list(each) for each in (result_charts(studied), data_charts(database), maps(database))]
+        main, paper = map(_filled, (chain(result_tables(studied), challenge_tables(studied)), paper_tables(studied)))
+        data = counting.result()
         table_files = {}
         for table in (*main, *paper, *data):
             table_files[f"{table.name}.csv"] = formats.as_csv(table, connection)
@@ -42,9 +44,9 @@ def write_report(database: Database, recipe: str | None = None) -> UPath:
             items=studied.items,
             findings=[*findings(studied), concentration(database)],
             sections=[
-                {"title": "Results", "charts": list(result_charts(studied)), "tables": main, "folded": paper},
-                {"title": "Data", "charts": list(data_charts(database)), "tables": [], "folded": data},
-                {"title": "Maps", "charts": list(maps(database)), "tables": [], "folded": []},
+                {"title": "Results", "charts": charts[0], "tables": main, "folded": paper},
+                {"title": "Data", "charts": charts[1], "tables": [], "folded": data},
+                {"title": "Maps", "charts": charts[2], "tables": [], "folded": []},
             ],
             table_files=table_files,
             address=lambda kind, content: f"data:{kind};base64,{b64encode(content).decode()}",

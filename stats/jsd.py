@@ -1,5 +1,6 @@
 """The Jensen-Shannon distance between the species of two sets of photos."""
 
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -37,15 +38,18 @@ def label_counts(first: pl.DataFrame, second: pl.DataFrame) -> tuple[NDArray[np.
 def jsd_floor(first: pl.DataFrame, second: pl.DataFrame) -> float | None:
     """The mean JSD when the same outings are dealt to the two sides at random: what no shift looks like."""
     photos = pl.concat([first.select("outing", "label"), second.select("outing", "label")])
-    # An outing's number is a hash. In that order, any stretch of them is a random deal.
-    photos = photos.sort("outing")
-    outings, labels = photos["outing"].to_numpy(), photos["label"].rank("dense").to_numpy().astype(np.intp)
-    total, distances = np.bincount(labels), []
+    # An outing's number is a hash. In that order, any stretch of them is a random deal. Its low bits carry the label.
+    labels = photos["label"].unique().sort()
+    codes, bits = photos["label"].replace_strict(labels, range(len(labels))).to_numpy(), len(labels).bit_length()
+    ordered = np.sort(photos["outing"].to_numpy() >> bits << bits | codes)
+    outings, codes = ordered >> bits, ordered & ((1 << bits) - 1)
     firsts = np.flatnonzero(np.diff(outings, prepend=outings[0] - 1))
-    twice, borders = np.tile(labels, 2), np.append(firsts, firsts + len(labels))
-    for start in np.random.default_rng(0).choice(firsts, PERMUTATIONS):
-        end = borders[np.searchsorted(borders, start + min(len(first), len(second))).clip(max=len(borders) - 1)]
-        smaller = np.bincount(twice[start:end], minlength=len(total))
-        distances.append(jsd(total - smaller, smaller))
-    found = [distance for distance in distances if distance is not None]
+    starts, borders = np.random.default_rng(0).choice(firsts, PERMUTATIONS), np.append(firsts, len(codes))
+    laps, ends = np.divmod(starts + min(len(first), len(second)), len(codes))
+    ends = borders[np.searchsorted(borders, ends)]
+    cuts = np.unique([0, *starts, *ends, len(codes)])
+    stretches = (np.bincount(codes[start:end], minlength=len(labels)) for start, end in pairwise([0, *cuts]))
+    before = np.cumsum(list(stretches), axis=0)
+    smaller = before[np.searchsorted(cuts, ends)] - before[np.searchsorted(cuts, starts)] + laps[:, None] * before[-1]
+    found = [distance for each in smaller if (distance := jsd(before[-1] - each, each)) is not None]
     return float(np.mean(found)) if found else None

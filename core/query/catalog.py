@@ -39,16 +39,20 @@ def views(release: Release, engine: str = "duckdb") -> dict[str, str]:
     quote = "`" if engine == "spark" else '"'
     layers = [f"{quote}{layer}{quote}" for layer in release.manifest["layers"]]
     nulls = "".join(f", CASE WHEN {layer} IS NULL THEN 1e0 ELSE 0e0 END AS {layer}" for layer in layers)
-    shares = "".join(f", coalesce(sum(o.{layer}), 0e0) / count(*) AS {layer}" for layer in layers)
+    sums = "".join(f", sum(o.{layer}) AS {layer}" for layer in layers)
+    shares = "".join(f", coalesce(n.{layer}, 0e0) / s.photos AS {layer}" for layer in layers)
     # Few observations lack a value, so the join is with those alone.
     lacking = " OR ".join([*(f"{layer} IS NULL" for layer in layers), "false"])
     return {
         "downloads": DOWNLOADS,
         "predictions": PREDICTIONS.format(number=OBSERVATION_NUMBER[engine]),
         "layer_nulls": f"""
-            SELECT p.name, count(*) AS photos{shares} FROM {{partitions}} AS p
-            LEFT JOIN (SELECT observation_uuid{nulls} FROM {{observations}} WHERE {lacking}) AS o
-                ON p.observation_uuid = o.observation_uuid
-            GROUP BY p.name
+            SELECT s.name, s.photos{shares}
+            FROM (SELECT name, count(*) AS photos FROM {{partitions}} GROUP BY name) AS s LEFT JOIN (
+                SELECT p.name AS _name{sums} FROM {{partitions}} AS p
+                JOIN (SELECT observation_uuid{nulls} FROM {{observations}} WHERE {lacking}) AS o
+                    ON p.observation_uuid = o.observation_uuid
+                GROUP BY p.name
+            ) AS n ON s.name = n._name
         """,
     }
