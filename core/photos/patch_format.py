@@ -1,12 +1,17 @@
 """A patch as a shard holds it: a compressed .npz with an array of bands for each raster. No bytes mean no patch."""
 
 from io import BytesIO
+from threading import Lock
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 from numpy.typing import NDArray
 
 from divshift.config import Patches
+
+# NumPy reads an array's header with `ast`, which Python 3.11 cannot run on two threads at once.
+_READING = Lock()
 
 
 def encode_patch(arrays: dict[str, NDArray[Any]]) -> bytes:
@@ -20,7 +25,10 @@ def decode_patch(data: bytes, patches: Patches) -> NDArray[np.float32]:
     contents, bands = patches.contents, []
     if not data:
         return np.zeros((patches.bands, patches.size, patches.size), np.float32)
-    stored = dict(zip(sorted(contents), np.load(BytesIO(data), allow_pickle=False).values(), strict=True))
+    with ZipFile(BytesIO(data)) as archive:
+        members = [BytesIO(archive.read(name)) for name in archive.namelist()]
+    with _READING:
+        stored = dict(zip(sorted(contents), (np.load(each, allow_pickle=False) for each in members), strict=True))
     for name, raster in contents.items():
         for band in stored[name].astype(np.float32):
             gaps = np.isnan(band)

@@ -28,9 +28,8 @@ class Partitions:
         names = self.database.manifest["partitions"]
         if name not in names and self.config.partition_rule(name) is None:
             raise InputError(f"{self.database.release.folder}: there is no partition {name}. {suggest(name, names)}")
-        members = self.database.frame(f"SELECT {self._key} AS key, split FROM partitions WHERE name = ?", [name]).sort(
-            "key"
-        )
+        members = self.database.frame(f"SELECT {self._key} AS key, split FROM partitions WHERE name = ?", [name])
+        members = members.cast({"split": pl.Categorical}).sort("key")
         photos = self._labelled[self._labelled["key"].search_sorted(members["key"])]
         assert photos["key"].equals(members["key"]), "a partition holds only labelled photos"
         photos = photos.drop("key").insert_column(1, members["split"])
@@ -62,7 +61,8 @@ class Partitions:
             ) AS o USING (observation_uuid)
         """)
         rows = rows.join(self._labels.select("species_id", "label"), on="species_id")
-        return rows.join(self._statuses, on="photo_id", how="left").sort("key")
+        rows = rows.join(self._statuses, on="photo_id", how="left")
+        return rows.cast(dict.fromkeys(["land_use", "ecoregion", "status"], pl.Categorical)).sort("key")
 
     @cached_property
     def _statuses(self) -> pl.DataFrame:
