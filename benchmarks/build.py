@@ -42,6 +42,7 @@ def main(
     as_a_new_dump(dump)
     costs = {"DivShift": run(DIVSHIFT, "build", config, "--store", store, f"--set=source.dump={dump}", *options)}
     print(costs["DivShift"].output.partition("funnel")[0] + costs["DivShift"].output.splitlines()[-1], flush=True)
+    compare("before the peers, which may run out of memory", costs)
     if stages:
         show_stages(next(events.glob("[!.]*")))
     for name in peer or ():

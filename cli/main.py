@@ -9,7 +9,8 @@ from itertools import chain
 from typer import Typer
 
 from divshift.cli import challenges, data, models, operating
-from divshift.errors import InputError, first_line
+from divshift.cli.stopping import stop_on_signals
+from divshift.errors import InputError, NotNow, first_line
 
 EXTRA_OF_MODULE = {
     **dict.fromkeys(
@@ -28,7 +29,8 @@ app = Typer(
 COMMANDS: Sequence[Sequence[Callable[..., None]]] = (
     (operating.demo, data.build, data.photos, models.train, models.study, models.report, models.score, data.sql),
     (challenges.predict, challenges.open_set, challenges.patches, challenges.submission, challenges.species_range),
-    (operating.layers, operating.check, operating.refresh, operating.status, operating.diff, operating.prune),
+    (operating.layers, operating.check, operating.refresh, operating.status, operating.diff),
+    (operating.promote, operating.rollback, operating.verify, operating.prune),
     (operating.submit, data.import_nawc, data.import_plantclef, operating.setup),
 )
 for command in chain(*COMMANDS):
@@ -42,10 +44,11 @@ def tune_torch() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
-def run() -> None:
+def run(arguments: Sequence[str] | None = None) -> None:
     """The `divshift` program."""
     tune_torch()
-    main()
+    stop_on_signals()
+    main(arguments)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -53,15 +56,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
         app(arguments, prog_name="divshift")
     except InputError as error:
         _refuse(str(error))
+    except NotNow as error:
+        _refuse(str(error), code=1)
     except ModuleNotFoundError as error:
         if (extra := EXTRA_OF_MODULE.get(str(error.name).partition(".")[0])) is None:
             raise
         _refuse(f"This command needs {error.name}. In DivShift's checkout, run: pip install '.[{extra}]'")
-
     except Exception as error:
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
             _refuse("The disk is full. The current release is whole. Make room, and run this again.", code=1)
-        if isinstance(error, PermissionError) or type(error).__module__.startswith("botocore"):
+        if (
+            getattr(error, "errno", None) == errno.EROFS
+            or isinstance(error, PermissionError)
+            or type(error).__module__.startswith("botocore")
+        ):
             _refuse(f"{first_line(error)}. Check the permissions, and for S3 the credentials and AWS_ENDPOINT_URL.")
         raise
 

@@ -1,6 +1,8 @@
 """The commands that set a machine up, and keep a store going from month to month."""
 
+import json
 import shlex
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -30,6 +32,9 @@ def check(config: ConfigArgument, overrides: Overrides = None) -> None:
 def refresh(config: ConfigArgument, store: StoreOption, overrides: Overrides = None) -> None:
     """Build the newest dump if it is new, fetch its new photos, and make it current."""
     done = commands.refresh(config, store, overrides or ())
+    if done.rolled_back:
+        print(f"Release {done.release.name} stays current, since {done.rolled_back} was rolled back.")
+        return
     if not done.photos.complete:
         show_photos(done.photos)
         raise Exit(1)
@@ -40,9 +45,67 @@ def refresh(config: ConfigArgument, store: StoreOption, overrides: Overrides = N
         print(f"Release {done.release.name} is current, and no dump is newer than {done.release.dump}.")
 
 
-def status(store: StoreOption) -> None:
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+def status(
+    store: StoreOption,
+    kind: Annotated[
+        Format, Option("--format", help="json exits 0 if all is well, 1 to warn and 2 for a fault.")
+    ] = Format.TABLE,
+) -> None:
     """Show what is done, stale or failed."""
-    print_table(["what", "state", "details"], commands.status(store))
+    lines, header = commands.status(store), ["what", "state", "details"]
+    if kind is Format.TABLE:
+        print_table(header, lines)
+        return
+    from divshift.upkeep.status import health
+
+    current = next((what.removeprefix("release ") for what, state, _ in lines if state == "current"), None)
+    rows = [dict(zip(header, line, strict=True)) for line in lines]
+    print(json.dumps({"health": health(lines).name.lower(), "current": current, "lines": rows}, indent=2))
+    raise Exit(health(lines))
+
+
+def promote(
+    release: Annotated[str, Argument(help="Its name, as `status` shows it.", metavar="RELEASE")],
+    store: StoreOption,
+    without_photos: Annotated[bool, Option("--without-photos", help="Do not fetch or wait for its photos.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Make a held release current, once it has its photos."""
+    show_release(commands.promote(release, store, without_photos, overrides or ()))
+
+
+def rollback(
+    store: StoreOption,
+    release: Annotated[
+        str | None, Argument(help="By default, the one before the current.", metavar="[RELEASE]")
+    ] = None,
+) -> None:
+    """Go back to an earlier release, until there is a new dump."""
+    print(f"Release {commands.rollback(store, release).name} is current. `refresh` now waits for a new dump.")
+
+
+def verify(
+    store: StoreOption,
+    repair: Annotated[bool, Option("--repair", help="Fetch or pack again what can be.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Check every file against its checksum."""
+    checked = commands.verify(store, repair, overrides or ())
+    found = checked.found
+    if checked.repairs:
+        print_table(["file", "fault", "repair"], ((each.path, each.cause, each.action) for each in checked.repairs))
+    elif found.faults:
+        print_table(["file", "fault"], found.faults.items())
+    print(f"{found.files:,} files were checked, and {len(found.faults):,} were damaged or missing.")
+    if found.unsealed:
+        print(f"{found.unsealed:,} have no checksum. Those that are tables were read through instead.")
+    if not checked.whole:
+        raise Exit(1)
 
 
 def diff(
@@ -73,15 +136,18 @@ def prune(
     if plan.borrowed:
         print(f"Of those, {len(plan.borrowed):,} shards stay, with only the photos that kept releases have in them")
     print(f"{verb} {sum(map(len, plan.photos.values())):,} photos that are in no kept release")
+    if plan.derived:
+        print(f"{verb} {sum(map(len, plan.derived.values())):,} of their embeddings and predictions")
 
 
 def submit(
     master: Annotated[str, Argument(help="spark://HOST:7077, yarn or k8s://https://HOST.", metavar="MASTER")],
     job: Annotated[list[str], Argument(help="A Spark job with its arguments, after --.", metavar="-- JOB...")],
     image: Annotated[str | None, Option(help="The container image, for Kubernetes.")] = None,
+    executors: Annotated[int, Option(min=1, help="On YARN and Kubernetes, each of 4 cores and 8 GB.")] = 4,
 ) -> None:
     """Pack what executors need, and print the spark-submit command for a job."""
-    print(shlex.join(commands.submit(master, job, image)))
+    print(shlex.join(commands.submit(master, job, image, executors)))
 
 
 def demo(

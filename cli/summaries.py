@@ -53,4 +53,4 @@ def show_release(release: Release) -> None:
 def show_photos(counted: PhotoCounts) -> None:
     print_table(["status", "photos", "most often"], counted.statuses.iter_rows())
     if counted.fetchable:
-        print(f"{counted.fetchable:,} photos may still be fetched. Run this again to ask for only those.")
+        print(f"{counted.shortfall} Run this again to ask for only those.")

@@ -10,7 +10,7 @@ MODULES = {
     "building": ["build", "import_nawc", "import_plantclef", "photos", "patches", "refresh", "submit"],
     "checking": ["check"],
     "first_run": ["demo", "setup"],
-    "operating": ["layers", "status", "diff", "prune"],
+    "operating": ["layers", "status", "diff", "prune", "promote", "rollback", "verify"],
     "places": ["submission", "species_range"],
     "querying": ["sql", "definitions"],
     "recognising": ["predict", "open_set"],

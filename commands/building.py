@@ -17,7 +17,7 @@ from divshift.jobs.refresh import Refreshed
 from divshift.jobs.refresh import refresh as refresh_job
 from divshift.jobs.spark.submit import submit_command
 from divshift.report.card import write_card
-from divshift.store import Release, Store
+from divshift.store import Release, Store, jobs
 from divshift.udfs.sources.nawc import published_config
 from divshift.udfs.sources.plantclef import plantclef_config
 from divshift.upkeep.photo_counts import PhotoCounts
@@ -55,11 +55,9 @@ def photos(
     spark: SparkSession | None = None,
 ) -> PhotoCounts:
     """Fetch the photos that a release lacks, and pack them. Unless the counts are `complete`, run it again."""
-    opened = Store(store).release(release)
-    photos_job(opened, config := opened.config(overrides), retry, spark)
-    counts = PhotoCounts.of(opened, config.photos.size)
-    counts.require_some(config.source.photos)
-    return counts
+    with jobs.job(opened := Store(store), "photos"):
+        wanting = opened.release(release) if release else opened.current_or_first()
+        return photos_job(wanting, wanting.config(overrides), retry, spark)
 
 
 def patches(
@@ -78,9 +76,9 @@ def refresh(config: Place, store: Place, overrides: Sequence[str] = (), spark: S
     return done
 
 
-def submit(master: str, job: Sequence[str], image: str | None = None) -> list[str]:
+def submit(master: str, job: Sequence[str], image: str | None = None, executors: int = 4) -> list[str]:
     """Pack what executors need. Returns the words of the spark-submit command for a job with its arguments."""
-    return submit_command(master, job[0], job[1:], image)
+    return submit_command(master, job[0], job[1:], image, executors)
 
 
 def _load(path: Place, overrides: Sequence[str]) -> Config:

@@ -1,12 +1,36 @@
 """The commands that keep a store going from month to month."""
 
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from divshift.errors import InputError, NotNow
 from divshift.io.files import Place
 from divshift.stats.changes import Changes, changes
-from divshift.store import Store
+from divshift.store import Release, Store
+from divshift.store.jobs import Outcome, job
+from divshift.store.publishing import overrule
 from divshift.upkeep import status as store_status
+from divshift.upkeep import verifying
+from divshift.upkeep.photo_counts import PhotoCounts
 from divshift.upkeep.pruning import Pruning, plan_pruning
+from divshift.upkeep.repairing import Repair, Repairer
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+
+@dataclass(frozen=True)
+class Checked:
+    found: verifying.Verified
+    repairs: list[Repair]
+
+    @property
+    def whole(self) -> bool:
+        """Now, after any repairs."""
+        return sum(each.mended for each in self.repairs) >= max(len(self.found.faults), len(self.repairs))
 
 
 def layers(folder: str | Path = "layers") -> tuple[Path, list[str]]:
@@ -30,7 +54,72 @@ def diff(store: Place, old: str | None = None, new: str | None = None) -> Change
 
 def prune(store: Place, keep: int, with_runs: bool = False, dry_run: bool = False) -> Pruning:
     """Remove all but the newest releases, and what only they needed. Returns what stays and what goes."""
-    plan = plan_pruning(Store(store), keep, with_runs)
-    if not dry_run:
-        plan.carry_out()
+    with nullcontext() if dry_run else job(Store(store), "prune", alone=True):
+        plan = plan_pruning(Store(store), keep, with_runs)
+        if not dry_run:
+            plan.carry_out()
     return plan
+
+
+def promote(
+    release: str,
+    store: Place,
+    without_photos: bool = False,
+    overrides: Sequence[str] = (),
+    spark: "SparkSession | None" = None,
+) -> Release:
+    """Make a release current, though `refresh` held it. It first gets the photos that it lacks."""
+    with job(opened := Store(store), "promote") as this:
+        seen, chosen = opened.pointer(), _undamaged(opened.release(release))
+        this.note(chosen)
+        if not without_photos and not (counted := _with_photos(chosen, overrides, spark)).complete:
+            raise NotNow(f"{counted.shortfall} Run this again, or add --without-photos.")
+        from divshift.report.card import write_card
+
+        return overrule(write_card(chosen), seen)
+
+
+def rollback(store: Place, release: str | None = None) -> Release:
+    """Go back to the release that was current before, or to an earlier one. `refresh` then waits for a new dump."""
+    with job(opened := Store(store), "rollback") as this:
+        seen, current = opened.pointer(), opened.release()
+        earlier = [name for name in opened.published(seen) if name != current.name]
+        if not earlier:
+            raise InputError(f"{opened.root}: it holds no release that was current before {current.name}.")
+        if (chosen := opened.release(release or earlier[-1])).name not in earlier:
+            raise InputError(f"{chosen.folder}: it was not current before {current.name}. Use `divshift promote`.")
+        this.note(chosen)
+        return overrule(_undamaged(chosen), seen)
+
+
+def verify(
+    store: Place, repair: bool = False, overrides: Sequence[str] = (), spark: "SparkSession | None" = None
+) -> Checked:
+    """Check every file against its checksum. With `repair`, fetch or pack again what can be."""
+    opened = Store(store)
+    if not repair:
+        return Checked(verifying.verify(opened), [])
+    with job(opened, "repair", alone=True) as this:
+        had_shards = {path.parents[2] for path in opened.shards.glob("*/*/*/done.json")}
+        found = verifying.verify(opened)
+        repairs = list(Repairer(opened).repair(found.faults))
+        of_photos = {opened.shards, opened.tables["fetched"].folder}
+        if any(of_photos & {*path.parents} for path in found.faults):
+            for each in (each for each in opened.releases() if each.shards in had_shards and not each.is_damaged):
+                if not (counted := _with_photos(each, overrides, spark)).complete:
+                    repairs.append(Repair(each.folder, counted.shortfall, "run `divshift photos` for it", False))
+        if not (checked := Checked(found, repairs)).whole:
+            this.note(outcome=Outcome.UNFINISHED, cause="some files cannot be repaired")
+        return checked
+
+
+def _with_photos(release: Release, overrides: Sequence[str], spark: "SparkSession | None") -> PhotoCounts:
+    from divshift.jobs.photos import complete_photos
+
+    return complete_photos(release, release.config(overrides), spark)
+
+
+def _undamaged(release: Release) -> Release:
+    if release.is_damaged:
+        raise InputError(f"{release.folder}: one of its files is damaged. Choose another release.")
+    return release

@@ -8,7 +8,7 @@ import polars as pl
 
 from divshift import progress
 from divshift.commands.places import with_covariates
-from divshift.commands.studying import open_with_recipe
+from divshift.commands.studying import as_a_job, open_with_recipe
 from divshift.errors import InputError
 from divshift.io import files
 from divshift.io.files import Place, locate
@@ -45,23 +45,24 @@ def open_set(
     overrides: Sequence[str] = (),
 ) -> pl.DataFrame:
     """Hold species out of training, and score how well they are rejected. Returns the rows of `results`."""
-    benchmark, config = open_with_recipe(store, release, overrides, frozen, recipe)
-    if config.training.of_places:
-        raise InputError("An open set needs a model of photos. Choose another --recipe.")
-    trainer = Trainer(benchmark.release, config)
-    study = Study(benchmark, config, trainer)
-    held_out = listed_species(hold_out, study.names) or choose_species(
-        study.partitions.photos(partition), rarest, share, config.training.seed
-    )
-    strangers = PhotoFolder.at(locate(unknown_photos)) if unknown_photos else None
-    trial = Trial(partition, test or partition, held_out, strangers, listed_species(invasive, study.names), pool)
-    found = run_trial(study, trainer, trial)
-    if strangers and strangers.unreadable:
-        progress.say(f"{len(strangers.unreadable):,} files in {unknown_photos} could not be read")
-    if run_file:
-        write_run(locate(run_file), found.lines)
-        files.write_bytes(locate(f"{run_file}.truth.csv"), found.truth.write_csv().encode())
-    return found.results
+    with as_a_job(store, "open-set"):
+        benchmark, config = open_with_recipe(store, release, overrides, frozen, recipe)
+        if config.training.of_places:
+            raise InputError("An open set needs a model of photos. Choose another --recipe.")
+        trainer = Trainer(benchmark.release, config)
+        study = Study(benchmark, config, trainer)
+        held_out = listed_species(hold_out, study.names) or choose_species(
+            study.partitions.photos(partition), rarest, share, config.training.seed
+        )
+        strangers = PhotoFolder.at(locate(unknown_photos)) if unknown_photos else None
+        trial = Trial(partition, test or partition, held_out, strangers, listed_species(invasive, study.names), pool)
+        found = run_trial(study, trainer, trial)
+        if strangers and strangers.unreadable:
+            progress.say(f"{len(strangers.unreadable):,} files in {unknown_photos} could not be read")
+        if run_file:
+            write_run(locate(run_file), found.lines)
+            files.write_bytes(locate(f"{run_file}.truth.csv"), found.truth.write_csv().encode())
+        return found.results
 
 
 def predict(

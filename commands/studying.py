@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -19,6 +20,8 @@ from divshift.stats.own_model import score_file
 from divshift.stats.remedies.registry import chosen_remedies
 from divshift.stats.results import Experiment
 from divshift.stats.study import Study, plan_study
+from divshift.store import Store
+from divshift.store.jobs import job
 
 
 @dataclass(frozen=True)
@@ -44,15 +47,16 @@ def train(
     overrides: Sequence[str] = (),
 ) -> Measured:
     """Train one model, and score it on its own partition's test photos."""
-    benchmark, config = open_with_recipe(store, release, overrides, frozen, recipe)
-    experiment = Experiment("in_domain", partition, partition, config.training.seed)
-    # The labels may show that it is too small before PyTorch is even loaded.
-    if not (shortfall := Study(benchmark, config, None).pair(experiment).shortfall):
-        results = _with_a_trainer(benchmark, config).run([experiment])
-        if results["run"][0]:
-            return Measured(results, Studied(benchmark, results))
-        shortfall = results["note"][0]
-    raise InputError(f"{store}: {partition} is too small: {shortfall}. Choose another, or lower study.min_*.")
+    with as_a_job(store, "train"):
+        benchmark, config = open_with_recipe(store, release, overrides, frozen, recipe)
+        experiment = Experiment("in_domain", partition, partition, config.training.seed)
+        # The labels may show that it is too small before PyTorch is even loaded.
+        if not (shortfall := Study(benchmark, config, None).pair(experiment).shortfall):
+            results = _with_a_trainer(benchmark, config).run([experiment])
+            if results["run"][0]:
+                return Measured(results, Studied(benchmark, results))
+            shortfall = results["note"][0]
+        raise InputError(f"{store}: {partition} is too small: {shortfall}. Choose another, or lower study.min_*.")
 
 
 def study(
@@ -67,15 +71,16 @@ def study(
     """Train and score each pair of some biases, or of all, and write the report."""
     from divshift.report.page import write_report
 
-    benchmark, config = open_with_recipe(store, release, overrides, frozen, recipe)
-    if labels_only:
-        experiments = [each for each in plan_study(config, biases) if each.seed == config.training.seed]
-        results = Study(benchmark, config, None).run(experiments)
-    else:
-        experiments = list(plan_study(config, biases, chosen_remedies(config)))
-        results = _with_a_trainer(benchmark, config).run(experiments)
-    studied = Studied(benchmark, results)
-    return Measured(results, studied, write_report(benchmark, studied.recipe) if leads() else None)
+    with as_a_job(store, "study"):
+        benchmark, config = open_with_recipe(store, release, overrides, frozen, recipe)
+        if labels_only:
+            experiments = [each for each in plan_study(config, biases) if each.seed == config.training.seed]
+            results = Study(benchmark, config, None).run(experiments)
+        else:
+            experiments = list(plan_study(config, biases, chosen_remedies(config)))
+            results = _with_a_trainer(benchmark, config).run(experiments)
+        studied = Studied(benchmark, results)
+        return Measured(results, studied, write_report(benchmark, studied.recipe) if leads() else None)
 
 
 def score(
@@ -88,9 +93,10 @@ def score(
     overrides: Sequence[str] = (),
 ) -> Measured:
     """Score the predictions of a model that trained elsewhere on the partition `train`."""
-    benchmark, config = open_with_recipe(store, release, overrides)
-    results, remarks = score_file(files.locate(predictions), train, benchmark, config, name, replace)
-    return Measured(results, Studied(benchmark, results), remarks=remarks)
+    with as_a_job(store, "score"):
+        benchmark, config = open_with_recipe(store, release, overrides)
+        results, remarks = score_file(files.locate(predictions), train, benchmark, config, name, replace)
+        return Measured(results, Studied(benchmark, results), remarks=remarks)
 
 
 def report(store: Place, recipe: str | None = None, output: Place | None = None, release: str | None = None) -> UPath:
@@ -111,6 +117,10 @@ def open_with_recipe(
 ) -> tuple[Benchmark, Config]:
     benchmark = divshift.open(store, release)
     return benchmark, benchmark.release.config([*overrides, "training.frozen=true"] if frozen else overrides, recipe)
+
+
+def as_a_job(store: Place, command: str) -> AbstractContextManager[object]:
+    return job(Store(store), command) if leads() else nullcontext()
 
 
 def leads() -> bool:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from divshift.errors import InputError
+from divshift.errors import InputError, NotNow
 
 if TYPE_CHECKING:
     from divshift.benchmark import Benchmark
     from divshift.io.files import Place
 
-__all__ = ["InputError", "open"]
+__all__ = ["InputError", "NotNow", "open"]
 __version__ = "0.2.0"
 
 

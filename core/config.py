@@ -169,6 +169,7 @@ class Photos(Section):
     max_per_second: Annotated[PositiveFloat, Decides.NOTHING] = 5000
     hosts: Annotated[list[str], Decides.NOTHING] = []
     max_per_second_on_hosts: Annotated[PositiveFloat, Decides.NOTHING] = 5
+    max_failing: Annotated[Share, Decides.NOTHING] = 0.05
     timeout_s: Annotated[PositiveFloat, Decides.NOTHING] = 30
     attempts: Annotated[PositiveInt, Decides.NOTHING] = 4
     max_megabytes: Annotated[PositiveFloat, Decides.NOTHING] = 32
@@ -290,6 +291,13 @@ class StudyConfig(Section):
     unknown_share: Annotated[float, Field(gt=0, lt=1), Decides.OPEN_SET] = 0.2
 
 
+class About(Section):
+    """For the Croissant file."""
+
+    creator: Annotated[str | None, Decides.MANIFEST] = None
+    url: Annotated[str | None, Decides.MANIFEST] = None
+
+
 class Config(Section):
     source: SourceConfig
     filters: Filters
@@ -304,6 +312,7 @@ class Config(Section):
     training: Training
     recipes: Annotated[dict[str, dict[str, Any]], Decides.NOTHING] = {}
     study: StudyConfig
+    about: About = About()
     # Left out of every dump, since Spark's settings may hold credentials.
     spark: Annotated[dict[str, Any], Field(exclude=True, repr=False), Decides.NOTHING] = {}
 

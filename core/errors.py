@@ -1,4 +1,4 @@
-"""The one error that users are meant to see, and the wording of messages."""
+"""The errors that users are meant to see, and the wording of messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -7,6 +7,16 @@ from itertools import islice
 
 class InputError(Exception):
     """A mistake that the user can mend. The message names the file, the cause and the fix."""
+
+
+class DamagedFile(InputError):
+    def __init__(self, path: object, cause: str) -> None:
+        super().__init__(f"{path}: the file is damaged ({cause}). Run `divshift verify --repair`.")
+        self.path, self.cause = path, cause
+
+
+class NotNow(Exception):
+    """Nothing is wrong with what was asked, and it may well succeed later."""
 
 
 class Problems:

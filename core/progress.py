@@ -4,7 +4,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
+from typing import Protocol
 
 from rich.console import Console
 from rich.text import Text
@@ -25,8 +27,28 @@ class Step:
     detail: str = ""
 
 
+class Listener(Protocol):
+    def said(self, line: str) -> None: ...
+
+    def stepped(self, title: str, detail: str, seconds: float) -> None: ...
+
+
+_listeners = ContextVar[tuple[Listener, ...]]("listeners", default=())
+
+
+@contextmanager
+def heard_by(listener: Listener) -> Iterator[None]:
+    token = _listeners.set((*_listeners.get(), listener))
+    try:
+        yield
+    finally:
+        _listeners.reset(token)
+
+
 def say(message: str) -> None:
     console.print(printable(message))
+    for listener in _listeners.get():
+        listener.said(printable(message))
 
 
 @contextmanager
@@ -58,12 +80,15 @@ def step(title: str, measure: Callable[[], str] | None = None, minor: bool = Fal
                 say(f"... {text}")
 
     with console.status(Text(title)) as status:
-        refresher = threading.Thread(target=refresh, daemon=True)
+        refresher = threading.Thread(target=copy_context().run, args=(refresh,), daemon=True)
         refresher.start()
         try:
             yield current
         finally:
             finished.set()
             refresher.join()
+            if not minor or time.monotonic() - began > SLOW_SECONDS:
+                for listener in _listeners.get():
+                    listener.stepped(title, current.detail, time.monotonic() - began)
     if not minor or time.monotonic() - began > SLOW_SECONDS:
         say(line(current.detail))

@@ -8,7 +8,8 @@ spec:
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
-      backoffLimit: 3
+      # What fails tonight is taken up tomorrow.
+      backoffLimit: 0
       activeDeadlineSeconds: 82800
       template:
         spec:
@@ -26,4 +27,5 @@ spec:
                   memory: 16Gi
                   ephemeral-storage: 200Gi
                 limits:
+                  cpu: "4"
                   memory: 16Gi

@@ -19,25 +19,27 @@ from divshift.jobs.steps import stages
 from divshift.jobs.steps.conditions import check_conditions
 from divshift.jobs.steps.inputs import Inputs, check_inputs
 from divshift.jobs.steps.locate import locate
-from divshift.jobs.steps.manifest import Facts, check_enough, check_not_shrunk, describe_release
+from divshift.jobs.steps.manifest import Facts, check_enough, describe_release
 from divshift.jobs.steps.partitions import write_partitions
 from divshift.jobs.steps.reuse import reused_release
 from divshift.jobs.steps.scan import scanned
 from divshift.store import Draft, Release, Store
+from divshift.store.jobs import job
+from divshift.store.publishing import make_current
 from divshift.udfs.layers.layers import Layers
 from divshift.udfs.layers.polygons.joining import Cut
+from divshift.upkeep.leftovers import sweep
 
 
 def build(config: Config, store: Store, spark: SparkSession | None = None) -> Release:
     """Build a release and make it current. If the store already has this very release, only do the latter."""
-    seen = store.pointer()
-    return store.make_current(build_release(check_inputs(config), store, spark), seen)
+    with job(store, "build") as this:
+        seen = store.pointer()
+        this.note(release := make_current(build_release(check_inputs(config), store, spark), seen))
+        return release
 
 
-def build_release(
-    inputs: Inputs, store: Store, spark: SparkSession | None = None, successor_of: Release | None = None
-) -> Release:
-    """The dump may not be much smaller than that of the release which this one is to succeed."""
+def build_release(inputs: Inputs, store: Store, spark: SparkSession | None = None) -> Release:
     config, origin = inputs.config, inputs.keys | {"inputs": inputs.contents}
     if reused := reused_release(store, config, origin):
         return reused
@@ -52,24 +54,22 @@ def build_release(
             facts = stages.copy_observations(earlier, draft)
         else:
             assert cut
-            facts = _build_observations(spark, inputs, cut, store, draft, successor_of)
+            facts = _build_observations(spark, inputs, cut, store, draft)
         with sized_for(spark, facts.photo_funnel["kept"] or facts.input_rows["observations"], ROWS_PER_TASK):
             has_photos = facts.input_rows["photos"] > 0
             facts = replace(facts, partitions=write_partitions(spark, config, draft, has_photos))
-        return store.publish(draft, describe_release(config, facts, draft, spark.version) | origin)
+        release = store.publish(draft, describe_release(config, facts, draft, spark.version) | origin)
+    sweep(store)
+    return release
 
 
-def _build_observations(
-    spark: SparkSession, inputs: Inputs, cutting: Future[Cut], store: Store, draft: Draft, successor_of: Release | None
-) -> Facts:
+def _build_observations(spark: SparkSession, inputs: Inputs, cutting: Future[Cut], store: Store, draft: Draft) -> Facts:
     config, layers = inputs.config, inputs.layers
     with progress.step("Cutting polygons"):
         cut = cutting.result()
         files.write_parquet(draft.table("outline") / "outline.parquet", cut.outline)
     joinables = in_background(Cut.joinables, cut)
     with scanned(spark, store, inputs, cut.cover) as scan:
-        if successor_of:
-            check_not_shrunk(config, scan.rows, successor_of)
         scanned_counts = scan.of("observations")
         check_enough(config, scanned_counts)
         with sized_for(spark, scanned_counts["scanned"], ROWS_PER_TASK):
@@ -90,6 +90,6 @@ def _build_observations(
 
 
 if __name__ == "__main__":
-    from divshift.cli.main import main
+    from divshift.cli.main import run
 
-    main(["build", *sys.argv[1:]])
+    run(["build", *sys.argv[1:]])

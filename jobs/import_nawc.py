@@ -19,6 +19,6 @@ def import_nawc(config: Config, store: Store, spark: SparkSession | None = None)
 
 
 if __name__ == "__main__":
-    from divshift.cli.main import main
+    from divshift.cli.main import run
 
-    main(["import-nawc", *sys.argv[1:]])
+    run(["import-nawc", *sys.argv[1:]])

@@ -19,6 +19,6 @@ def import_plantclef(config: Config, store: Store, spark: SparkSession | None = 
 
 
 if __name__ == "__main__":
-    from divshift.cli.main import main
+    from divshift.cli.main import run
 
-    main(["import-plantclef", *sys.argv[1:]])
+    run(["import-plantclef", *sys.argv[1:]])

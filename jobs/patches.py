@@ -21,6 +21,7 @@ from divshift.jobs.spark.session import ROWS_PER_TASK, shuffle_tasks, sized_for,
 from divshift.jobs.steps.pack import groups_of, with_shards, write_pack
 from divshift.query import catalog
 from divshift.store import Release, shards
+from divshift.store.jobs import job
 from divshift.store.patch_packs import note_patches, patches_folder
 from divshift.udfs.layers.rasters import Raster
 from divshift.udfs.photos.packing import write_shards
@@ -33,8 +34,10 @@ def patches(release: Release, config: Config, spark: SparkSession | None = None)
     read = source_files(settings, sources)
     inputs = identity.contents(chain(*read.values()))
     folder = patches_folder(release, settings, {name: [inputs[str(path)] for path in read[name]] for name in read})
-    counts = Counter[str]() if shards.finished_packs(folder) else _pack(release, config, sources, folder, spark)
-    note_patches(release, settings, folder, inputs)
+    with job(release.store, "patches") as this:
+        this.note(release)
+        counts = Counter[str]() if shards.finished_packs(folder) else _pack(release, config, sources, folder, spark)
+        note_patches(release, settings, folder, inputs)
     return counts
 
 
@@ -81,6 +84,6 @@ def _pack(
 
 
 if __name__ == "__main__":
-    from divshift.cli.main import main
+    from divshift.cli.main import run
 
-    main(["patches", *sys.argv[1:]])
+    run(["patches", *sys.argv[1:]])

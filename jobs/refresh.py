@@ -1,13 +1,10 @@
-"""Brings a store up to the newest dump. The old release stays current until the new one has its photos.
+"""Brings a store up to the newest dump. The old release stays current until the new one is sound and has its photos.
 
 spark-submit jobs/refresh.py CONFIG --store STORE
 """
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from pyspark.sql import SparkSession
 
@@ -15,9 +12,12 @@ from divshift.config import Config
 from divshift.errors import InputError
 from divshift.io import files
 from divshift.jobs.build import build_release
-from divshift.jobs.photos import photos
+from divshift.jobs.photos import complete_photos
+from divshift.jobs.steps.gates import reasons_to_hold
 from divshift.jobs.steps.inputs import check_inputs
 from divshift.store import Release, Store
+from divshift.store.jobs import Outcome, job
+from divshift.store.publishing import make_current, why_rolled_back
 from divshift.upkeep.dated_dumps import is_older, with_any_date
 from divshift.upkeep.photo_counts import PhotoCounts
 
@@ -27,45 +27,46 @@ class Refreshed:
     release: Release
     photos: PhotoCounts
     is_new: bool
+    rolled_back: str | None = None  # The newest dump's release, if an operator has gone back from it.
 
 
 def refresh(config: Config, store: Store, spark: SparkSession | None = None) -> Refreshed:
     """The release is current if its photos are complete. Spark starts only if there is work."""
-    seen, size = store.pointer(), config.photos.size
-    with _failure_noted(store):
+    with job(store, "refresh", unattended=True) as this:
+        seen = store.pointer()
         current = store.release(seen.release) if seen.release else None
         inputs = check_inputs(with_any_date(config))
         if current and is_older(inputs.config.source.dump, than=current.dump):
             raise InputError(
                 f"{inputs.config.source.dump}: the newest dump is older than that of {current.name}. "
-                "Put the newer one back, or go back with `divshift build`."
+                "Put the newer one back, or go back with `divshift rollback`."
             )
-        release = build_release(inputs, store, spark, successor_of=current)
-        if not (counted := PhotoCounts.of(release, size)).complete:
-            photos(release, config, spark=spark)
-            counted = PhotoCounts.of(release, size)
-        counted.require_some(config.source.photos)
+        this.note(release := build_release(inputs, store, spark))
+        if current and release.name != current.name:
+            if any(each["release"] == release.name for each in seen.rolled_back):
+                this.note(current)
+                return Refreshed(current, PhotoCounts.of(current, config.photos.size), False, release.name)
+            earlier = why_rolled_back(release, seen)
+            if reasons := [earlier] if earlier else reasons_to_hold(release, current, config):
+                this.note(outcome=Outcome.HELD)
+                raise _held(release, current, reasons)
+            files.remove(release.note("held"))
+        counted = complete_photos(release, config, spark)
         if counted.complete:
-            release = store.make_current(release, seen)
-    return Refreshed(release, counted, is_new=release.name != seen.release)
+            this.note(release := make_current(release, seen))
+        return Refreshed(release, counted, is_new=release.name != seen.release)
 
 
-@contextmanager
-def _failure_noted(store: Store) -> Iterator[None]:
-    """Nobody watches a scheduled run, so `divshift status` tells of it."""
-    try:
-        yield
-    except Exception as error:
-        # Only our own messages are known to hold no secrets.
-        cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}. See the job's log."
-        with suppress(OSError):
-            if store.pointer().release:
-                files.write_json(store.failure, {"at": datetime.now(UTC).isoformat(timespec="seconds"), "cause": cause})
-        raise
-    files.remove(store.failure)
+def _held(release: Release, current: Release, reasons: list[str]) -> InputError:
+    files.write_json(release.note("held"), {"against": current.name, "reasons": reasons})
+    listed = "".join(f"\n  {reason}" for reason in reasons)
+    return InputError(
+        f"{release.dump}: its release is held, and {current.name} stays current:{listed}\n"
+        f"Wait for the next dump, or accept it with `divshift promote {release.name}`."
+    )
 
 
 if __name__ == "__main__":
-    from divshift.cli.main import main
+    from divshift.cli.main import run
 
-    main(["refresh", *sys.argv[1:]])
+    run(["refresh", *sys.argv[1:]])

@@ -14,6 +14,15 @@ TABLES = {
     "partitions": "A row for each labelled photo in each partition that it is in.",
     "funnel": "How many observations each rule dropped.",
 }
+LICENCES = {
+    "CC0": "https://creativecommons.org/publicdomain/zero/1.0/",
+    "PD": "https://creativecommons.org/publicdomain/mark/1.0/",
+    **{
+        f"CC-{terms.upper()}": f"https://creativecommons.org/licenses/{terms}/4.0/"
+        for terms in ("by", "by-sa", "by-nd", "by-nc", "by-nc-sa", "by-nc-nd")
+    },
+}
+UNKNOWN_RIGHTS = "https://rightsstatements.org/vocab/CNE/1.0/"
 # The context that the specification asks for.
 TERMS = (
     "citeAs column extract field fileProperty fileObject fileSet format includes isLiveDataset jsonPath key md5 "
@@ -36,14 +45,18 @@ CONTEXT = {
 
 def croissant(database: Database) -> dict[str, Any]:
     manifest, stored = database.manifest, database.release.tables
+    about = manifest["config"].get("about", {})
     origin = "synthetic" if manifest["config"]["source"]["synthetic"] else "volunteers'"
     return {
         "@context": CONTEXT,
         "@type": "sc:Dataset",
         "conformsTo": "http://mlcommons.org/croissant/1.0",
         "name": f"divshift-{manifest['release']}",
-        "description": f"A benchmark of biases in biodiversity photos, built from {origin} observations.",
-        "license": "Each photo has its own licence, which is in the photos table.",
+        "description": f"A benchmark of biases in biodiversity photos, built from {origin} observations. "
+        "Each photo has its own licence, which is in the photos table.",
+        "license": _licences(database),
+        "url": about.get("url") or database.release.folder.as_uri(),
+        "creator": {"@type": "sc:Organization", "name": about.get("creator") or "DivShift"},
         "citeAs": CITATION,
         "datePublished": manifest["created"][:10],
         "version": f"{manifest['format']}.0.0",
@@ -59,6 +72,12 @@ def croissant(database: Database) -> dict[str, Any]:
         ],
         "recordSet": [_record_set(database, table, stored[table].partitioned_by) for table in TABLES],
     }
+
+
+def _licences(database: Database) -> list[str]:
+    """The address of each that a photo has. The table keeps no version, so it is the one that iNaturalist links to."""
+    codes = database.frame("SELECT DISTINCT license FROM photos")["license"]
+    return sorted({LICENCES.get(code, UNKNOWN_RIGHTS) for code in codes}) or [UNKNOWN_RIGHTS]
 
 
 def _record_set(database: Database, table: str, partitioned_by: str | None) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from upath import UPath
 from divshift.config import TOP_CLASSES, Config
 from divshift.errors import InputError, first_line, some
 from divshift.identity import digest
-from divshift.io import files
 from divshift.query.database import Database
 from divshift.query.partitions import TEST, Partitions
 from divshift.stats.results import Experiment, ResultsName, remove_results
@@ -142,7 +141,7 @@ def read_predictions(path: UPath, names: dict[int, str]) -> tuple[pl.DataFrame, 
 def _read(path: UPath) -> pl.DataFrame:
     if path.suffix.lower() in (".parquet", ".pq"):
         try:
-            rows = files.read_parquet(path).rename(str.lower).with_columns(pl.col("photo_id").cast(pl.Int64))
+            rows = pl.read_parquet(path.read_bytes()).rename(str.lower).with_columns(pl.col("photo_id").cast(pl.Int64))
         except (OSError, pl.exceptions.PolarsError) as error:
             raise InputError(f"{path}: {first_line(error)}. Give Parquet with a column photo_id of numbers.") from None
         header = set(rows.columns)

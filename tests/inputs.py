@@ -92,4 +92,14 @@ def assert_same_tables(first, second):
 
 
 def snapshot(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+    def of_jobs(path):
+        return path.relative_to(folder).parts[0] in ("jobs", "logs", "leases")
+
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*") if not of_jobs(path)}
+
+
+def streamed(benchmark):
+    from divshift.training.data.stream import PhotoStream
+
+    stream = PhotoStream(benchmark.release, benchmark.release.config(["training.reader=arrow"]))
+    return dict(stream.plan(stream.index).read())

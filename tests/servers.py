@@ -27,7 +27,7 @@ def serve(respond):
             with suppress(ConnectionError):
                 respond(self, server.requests[self.path])
 
-        do_HEAD = do_GET
+        do_HEAD = do_CONNECT = do_GET
 
         def reply(self, status, body=b"", cut_at=None, **headers):
             self.send_response(status)

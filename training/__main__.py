@@ -2,7 +2,6 @@
 
 import sys
 
-from divshift.cli.main import main, tune_torch
+from divshift.cli.main import run
 
-tune_torch()
-main(["train", *sys.argv[1:]])
+run(["train", *sys.argv[1:]])

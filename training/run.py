@@ -17,6 +17,7 @@ from divshift.io import files
 from divshift.query.partitions import TRAIN, VALIDATION
 from divshift.stats.task import Task
 from divshift.store import Release, Store
+from divshift.store.markers import write_marker
 from divshift.store.schemas import EPOCHS
 from divshift.training.data.stream import content_digest
 
@@ -112,7 +113,7 @@ class Run:
         record |= {"epochs": self.history, "planned_epochs": self.epochs}
         record |= {"chosen_by": f"validation top{self.chosen_by_top}_obs" if len(self.validation) else "last epoch"}
         record |= {"checkpoint": self._checkpoint(self.best_epoch).name, "classes": self.classes.to_list()}
-        files.write_json(self.folder / "run.json", record)
+        write_marker(self.folder / "run.json", record, [self._checkpoint(self.best_epoch)])
         needed = {self._checkpoint(self.best_epoch), self._checkpoint(self.best_epoch if self.finished else epoch)}
         for path in set(self.folder.glob("epoch-*.safetensors")) - needed - {self._optimiser_state(epoch)}:
             files.remove(path)

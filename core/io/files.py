@@ -5,14 +5,19 @@ from __future__ import annotations
 import json
 import os
 import secrets
+import tempfile
+from collections import deque
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from platformdirs import user_cache_path
 from upath import UPath
 
-from divshift.io import s3
+from divshift.errors import DamagedFile, InputError, first_line
+from divshift.io import s3, seal
+from divshift.io.threads import map_ahead
 
 if TYPE_CHECKING:
     import polars as pl
@@ -48,8 +53,23 @@ def unique_name() -> str:
     return secrets.token_hex(6)
 
 
-def write_bytes(path: UPath, data: bytes | memoryview) -> None:
-    """Write a file so that readers see all of it or none."""
+def check_cache_writable() -> None:
+    folder = Path(machine_cache().path)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"{folder}: cannot be written to ({error.strerror}). Set DIVSHIFT_CACHE to a folder that can."
+        ) from None
+
+
+def below(folder: UPath, path: UPath) -> str:
+    return path.path.removeprefix(f"{folder.path}/")
+
+
+def write_bytes(path: UPath, data: bytes | memoryview, synced: bool = True) -> None:
+    """Readers see all of the file or none. So they do after a power cut, if it is `synced` now or by `sync_folder`."""
     if not is_local(path):
         path.fs.pipe_file(path.path, bytes(data))
         return
@@ -58,9 +78,28 @@ def write_bytes(path: UPath, data: bytes | memoryview) -> None:
     partial = target.with_name(f".{unique_name()}.partial")
     try:
         partial.write_bytes(data)
+        if synced:
+            _sync(partial)
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+    if synced:
+        _sync(target.parent)
+
+
+def sync_folder(folder: UPath) -> None:
+    """Wait until all that is below it is on the disk. An object is, once it has been written."""
+    if is_local(folder) and folder.exists():
+        deque(map_ahead(_sync, [*Path(folder.path).rglob("*"), Path(folder.path), Path(folder.path).parent], 8), 0)
+
+
+def _sync(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_json(path: UPath, value: Any) -> None:
@@ -68,15 +107,22 @@ def write_json(path: UPath, value: Any) -> None:
 
 
 def read_json(path: UPath) -> Any:
-    return json.loads(path.read_bytes())
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError:
+        raise DamagedFile(path, "it is not JSON") from None
 
 
-def write_parquet(path: UPath, rows: pl.DataFrame, **options: Any) -> None:
-    from io import BytesIO
+def write_parquet(
+    path: UPath, rows: pl.DataFrame, synced: bool = True, metadata: dict[str, str] | None = None, **options: Any
+) -> None:
+    rows.write_parquet(buffer := BytesIO(), metadata=(metadata or {}) | seal.BLANK, **options)
+    write_sealed(path, buffer, synced)
 
-    buffer = BytesIO()
-    rows.write_parquet(buffer, **options)
-    write_bytes(path, buffer.getbuffer())
+
+def write_sealed(path: UPath, parquet: BytesIO, synced: bool = True) -> None:
+    seal.seal(view := parquet.getbuffer())
+    write_bytes(path, view, synced)
 
 
 def read_json_if_there(path: UPath) -> Any:
@@ -91,7 +137,10 @@ def read_parquet(path: UPath, columns: list[str] | None = None) -> pl.DataFrame:
     import polars as pl
 
     with path.open("rb") as file:
-        return pl.read_parquet(file, columns=columns)
+        try:
+            return pl.read_parquet(file, columns=columns)
+        except (pl.exceptions.ComputeError, pl.exceptions.PanicException) as error:
+            raise DamagedFile(path, first_line(error)) from None
 
 
 def read_table(folder: UPath, columns: list[str] | None = None) -> pl.DataFrame:
@@ -114,14 +163,18 @@ def parquet_files(folder: UPath) -> list[UPath]:
 
 def count_rows(folder: UPath) -> int:
     """The rows of a Parquet table, from its footers alone."""
-    return sum(map(rows_in, parquet_files(folder)))
+    return sum(footer(path).num_rows for path in parquet_files(folder))
 
 
-def rows_in(path: UPath) -> int:
+def footer(path: UPath) -> Any:
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
     with open_for_seeking(path) as file:
-        return pq.read_metadata(file).num_rows
+        try:
+            return pq.read_metadata(file)
+        except pa.ArrowInvalid as error:
+            raise DamagedFile(path, first_line(error)) from None
 
 
 def remove(path: UPath) -> None:
@@ -132,7 +185,7 @@ def remove(path: UPath) -> None:
 def copy_table(source: UPath, target: UPath) -> None:
     """Copy a table to another folder of the same store."""
     for path in parquet_files(source):
-        copy = target / path.path.removeprefix(source.path + "/")
+        copy = target / below(source, path)
         if is_local(copy):
             copy.parent.mkdir(parents=True, exist_ok=True)
         path.fs.cp_file(path.path, copy.path)

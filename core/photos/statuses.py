@@ -3,6 +3,8 @@
 from enum import StrEnum
 
 RUNS_BEFORE_GIVING_UP = 5
+# What `fetched` has for a failure while the source was down. It stands as unavailable, and is no step to giving up.
+OUTAGE = "outage"
 
 
 class Status(StrEnum):

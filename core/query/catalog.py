@@ -1,18 +1,20 @@
 """The views that follow from a release's stored tables. Every SQL engine is set up from this."""
 
-from divshift.photos.statuses import RUNS_BEFORE_GIVING_UP
+from divshift.photos.statuses import OUTAGE, RUNS_BEFORE_GIVING_UP
 from divshift.store import Release
 
+PASSING = f"('unavailable', '{OUTAGE}')"
 # A photo can be tried many times. It stands as fetched if it ever was, and a final failure outranks a passing one.
 DOWNLOADS = f"""
     SELECT photo_id, size,
-        CASE WHEN status = 'unavailable' AND runs >= {RUNS_BEFORE_GIVING_UP} THEN 'given_up' ELSE status END AS status,
+        CASE WHEN status NOT IN {PASSING} THEN status
+            WHEN runs >= {RUNS_BEFORE_GIVING_UP} THEN 'given_up' ELSE 'unavailable' END AS status,
         detail, bytes, source, tried_at, file
     FROM (
         SELECT photo_id, size, status, detail, bytes, source, tried_at, file,
-            count(*) OVER (PARTITION BY photo_id, size) AS runs,
+            count(nullif(status, '{OUTAGE}')) OVER (PARTITION BY photo_id, size) AS runs,
             row_number() OVER (
-                PARTITION BY photo_id, size ORDER BY status = 'ok' DESC, status = 'unavailable', tried_at DESC, file
+                PARTITION BY photo_id, size ORDER BY status = 'ok' DESC, status IN {PASSING}, tried_at DESC, file
             ) AS standing
         FROM {{fetched}}
     ) AS attempts

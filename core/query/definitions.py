@@ -1,5 +1,6 @@
 """Table definitions for other SQL engines. They name no release, so they stay right when a new one is published."""
 
+import re
 from collections.abc import Iterator
 
 from upath import UPath
@@ -28,7 +29,7 @@ def for_spark(release: Release) -> Iterator[str]:
         else:
             if key := table.partitioned_by:
                 columns.append(f"url_decode(url_decode(replace({_path_part(key + '=', 0)}, '+', '%252B'))) AS {key}")
-            pattern, current = "*/*.parquet" if key else "*.parquet", _url(release.store.pointer().path)
+            pattern, current = "*/*.parquet" if key else "*.parquet", _url(release.store.pointer_path)
             source = (
                 f"parquet.`{_url(release.store.releases_folder)}/*/{name}/{pattern}` "
                 "WITH ('mergeSchema' = 'true', 'recursiveFileLookup' = 'true', 'ignoreMissingFiles' = 'true')\n"
@@ -75,7 +76,12 @@ def _path_part(prefix: str, folders_below: int) -> str:
 
 def _columns(release: Release, table: str, query: str | None = None) -> dict[str, str]:
     def hive(kind: str) -> str:
-        return f"array<{hive(kind[:-2])}>" if kind.endswith("[]") else HIVE_TYPES.get(kind.split("(")[0], kind.lower())
+        if kind.endswith("[]"):
+            return f"array<{hive(kind[:-2])}>"
+        if kind.startswith("STRUCT"):
+            fields = re.findall(r'"?(\w+)"? (\w+)', kind)
+            return f"struct<{','.join(f'{name}:{hive(inner)}' for name, inner in fields)}>"
+        return HIVE_TYPES.get(kind.split("(")[0], kind.lower())
 
     with sql.connect(release, table) as connection:
         return {name: hive(kind) for name, kind, *_ in connection.sql(f"DESCRIBE {query or table}").fetchall()}

@@ -9,10 +9,12 @@ from pathlib import Path
 import duckdb
 import fsspec
 
-from divshift.errors import InputError
+from divshift.errors import DamagedFile, InputError, first_line
 from divshift.io import files
 from divshift.query import catalog
 from divshift.store import Release, StoredTable
+
+DAMAGED = re.compile(r"""^Invalid Input Error: .*[Ff]ile ['"](.*\.parquet)['"]""")
 
 
 def connect(release: Release, query: str | None = None) -> duckdb.DuckDBPyConnection:
@@ -42,7 +44,8 @@ def _create_views(connection: duckdb.DuckDBPyConnection, schema: str, release: R
         wanted = wanted | _mentioned(views[name], set(tables))
     connection.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
     for name in wanted & tables.keys():
-        connection.execute(f"CREATE VIEW {schema}.{name} AS {_select(connection, tables[name])}")
+        with query_errors():
+            connection.execute(f"CREATE VIEW {schema}.{name} AS {_select(connection, tables[name])}")
     for name in wanted & views.keys():
         definition = views[name].format_map({table: f"{schema}.{table}" for table in tables})
         connection.execute(f"CREATE VIEW {schema}.{name} AS {definition}")
@@ -54,6 +57,8 @@ def query_errors() -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:
+        if found := DAMAGED.search(first_line(error)):
+            raise DamagedFile(found[1], "DuckDB cannot read it") from None
         raise InputError(f"The query failed. `SHOW TABLES` and `DESCRIBE table` may help.\n{error}") from None
 
 

@@ -1,12 +1,14 @@
-"""The one file of a store that changes: the name of its current release."""
+"""The one file that says which of a store's releases is current, and which have been."""
 
 import fcntl
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from upath import UPath
 
+from divshift.errors import DamagedFile
 from divshift.io import files
 
 
@@ -15,7 +17,7 @@ class Pointer:
     """What the file said when it was read."""
 
     path: UPath
-    release: str | None
+    content: dict[str, Any]
     etag: str | None = None
 
     @classmethod
@@ -23,15 +25,27 @@ class Pointer:
         try:
             # The tag comes first. If the file changes in between, the write fails, which is the safe way round.
             etag = None if files.is_local(path) else path.fs.info(path.path)["ETag"]
-            return cls(path, files.read_json(path)["release"], etag)
+            content = files.read_json(path)
         except (FileNotFoundError, NotADirectoryError):
-            return cls(path, None)
+            return cls(path, {})
+        if not isinstance(content, dict) or not isinstance(content.get("release"), str):
+            raise DamagedFile(path, "it names no release")
+        return cls(path, content, etag)
 
-    def move(self, release: str, store_format: int) -> bool:
-        """Name another release, unless the file has changed since it was read."""
+    @property
+    def release(self) -> str | None:
+        return self.content.get("release")
+
+    @property
+    def rolled_back(self) -> list[dict[str, str]]:
+        """Each `release` that an operator went back from, with its dump's `name` and the keys `dump` and `tables`."""
+        return self.content.get("rolled_back", [])
+
+    def move(self, content: dict[str, Any]) -> bool:
+        """Say something else, unless the file has changed since it was read."""
         # On one line, so that SQL engines read it as a table.
-        content = json.dumps({"format": store_format, "release": release}).encode() + b"\n"
-        return self._swap_on_disk(content) if files.is_local(self.path) else self._swap_in_bucket(content)
+        line = json.dumps(content).encode() + b"\n"
+        return self._swap_on_disk(line) if files.is_local(self.path) else self._swap_in_bucket(line)
 
     def _swap_on_disk(self, content: bytes) -> bool:
         # The kernel lets go of this lock when its holder dies.

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
 from upath import UPath
+
+from divshift.identity import digest
 
 if TYPE_CHECKING:
     from divshift.config import Config
@@ -54,7 +57,12 @@ class Release(Draft):
     @property
     def tables(self) -> dict[str, StoredTable]:
         own = ("observations", "partitions", "photos", "species", "funnel", "malformed")
-        return {name: StoredTable(self.table(name), PARTITIONED_BY.get(name)) for name in own} | self.store.tables
+        return {name: StoredTable(self.table(name), PARTITIONED_BY.get(name)) for name in own} | self._shared
+
+    @cached_property
+    def _shared(self) -> dict[str, StoredTable]:
+        """A store of format 1 has no `jobs` until its next."""
+        return {name: each for name, each in self.store.tables.items() if name != "jobs" or each.folder.exists()}
 
     def rows_in(self, table: str) -> UPath:
         """This release's folder in `results`, `group_results` or `ranges`."""
@@ -75,6 +83,26 @@ class Release(Draft):
     @property
     def dump(self) -> str:
         return self.manifest["config"]["source"]["dump"]
+
+    @property
+    def dump_key(self) -> str:
+        """Names the dump's contents, wherever it lies."""
+        inputs = self.manifest["inputs"].items()
+        return digest(
+            sorted(str(contents) for path, contents in inputs if f"{path}/".startswith(f"{self.dump}/")) or self.dump
+        )
+
+    @property
+    def tables_key(self) -> str:
+        return self.manifest.get("tables_key") or self.manifest["key"]
+
+    @property
+    def is_damaged(self) -> bool:
+        return self.note("damaged").exists()
+
+    def note(self, kind: Literal["held", "damaged"]) -> UPath:
+        """The file that says why it is, if it is."""
+        return self.folder / f"{kind}.json"
 
     @property
     def layer_kinds(self) -> dict[str, str]:

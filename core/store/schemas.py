@@ -85,6 +85,14 @@ RANGES: Schema = dict.fromkeys(["release", "run", "species"], pl.String) | dict.
     ["longitude", "latitude", "probability"], pl.Float64
 )
 
+JOBS: Schema = {
+    **dict.fromkeys(["job", "command", "outcome", "cause", "release"], pl.String),
+    "started_at": pl.Datetime("us", "UTC"),
+    "seconds": pl.Float64,
+    **dict.fromkeys(["observations", "photos", "species", "photos_fetched", "photos_failed"], pl.Int64),
+    "stages": pl.List(pl.Struct({"stage": pl.String, "detail": pl.String, "seconds": pl.Float64})),
+}
+
 # The tables that outlive a release, by their folder in the store.
 SHARED: dict[str, Schema] = {
     "photos": FETCHED,
@@ -93,4 +101,5 @@ SHARED: dict[str, Schema] = {
     "results": RESULTS,
     "group_results": GROUP_RESULTS,
     "ranges": RANGES,
+    "jobs": JOBS,
 }

@@ -4,12 +4,15 @@ A pack is a folder of shards with an index of which photo is in which. It counts
 An index may also borrow the shards of an earlier release's pack, which it then names in a column `pack`.
 """
 
+from io import BytesIO
+
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
-from divshift.io import files
+from divshift.io import files, seal
+from divshift.store.markers import write_marker
 
 SCHEMA = pa.schema([("photo_id", pa.int64()), ("image", pa.binary())])
 
@@ -19,7 +22,7 @@ def finished_packs(folder: UPath) -> list[UPath]:
 
 
 def finish_pack(pack: UPath) -> None:
-    files.write_json(pack / "done.json", {})
+    write_marker(pack / "done.json", {}, files.parquet_files(pack / "index"))
 
 
 def shard_path(pack: UPath, shard: str) -> UPath:
@@ -28,7 +31,7 @@ def shard_path(pack: UPath, shard: str) -> UPath:
 
 def pack_name(root: UPath, pack: UPath) -> str:
     """`root` is the store's folder of shards."""
-    return pack.path.removeprefix(f"{root.path}/")
+    return files.below(root, pack)
 
 
 def read_index(root: UPath, packs: list[UPath]) -> pl.DataFrame:
@@ -44,9 +47,10 @@ def read_index(root: UPath, packs: list[UPath]) -> pl.DataFrame:
     return pl.concat(frames).unique("photo_id", keep="first", maintain_order=True)
 
 
-def write_shard(path: UPath, photos: pa.Table) -> None:
-    buffer = pa.BufferOutputStream()
+def write_shard(path: UPath, photos: pa.Table, synced: bool = False) -> None:
+    """As a rule it is its pack's marker that waits for the disk."""
     # The images are compressed already.
     options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
-    pq.write_table(photos.select(SCHEMA.names).cast(SCHEMA), buffer, row_group_size=len(photos), **options)
-    files.write_bytes(path, memoryview(buffer.getvalue()))
+    table = photos.select(SCHEMA.names).cast(SCHEMA).replace_schema_metadata(seal.BLANK)
+    pq.write_table(table, buffer := BytesIO(), row_group_size=len(photos), **options)
+    files.write_sealed(path, buffer, synced)

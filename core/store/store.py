@@ -1,5 +1,6 @@
 """A store's layout, and how a release comes to be in it. docs/store.md describes the format."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -10,25 +11,36 @@ from upath import UPath
 from divshift.errors import InputError, suggest
 from divshift.io import files
 from divshift.io.files import Place
+from divshift.store.markers import write_marker
 from divshift.store.pointer import Pointer
 from divshift.store.release import Draft, Release, StoredTable
 
 FORMAT = 2
+# Spark and the file libraries would take a path with one of these for a pattern.
+WILDCARDS = re.compile(r"[][{}*?\\]")
 
 
 class Store:
     """A folder or an object-store address that holds releases, photos, runs and results."""
 
     def __init__(self, root: Place) -> None:
+        # An address would silently end at these.
+        if isinstance(root, str) and "://" in root and (found := re.search("[#?]", root)):
+            raise InputError(f"{root}: a store's address cannot hold {found[0]}. Choose another --store.")
         self.root = files.locate(root)
         self.releases_folder, self.reports = self.root / "releases", self.root / "reports"
         self.scans, self.shards = self.root / "cache" / "scans", self.root / "cache" / "shards"
-        self.failure = self.root / "failed-refresh.json"
+        self.unsettled, self.set_aside = self.root / "cache" / "unsettled", self.root / "damaged"
+        self.pointer_path, self.pointer_copy = self.root / "current.json", self.root / "catalog" / "current.json"
+        self.leases = self.root / "leases"
         self.tables = {
             "fetched": StoredTable(self.root / "photos", shared=True),
             "predicted": StoredTable(self.root / "predictions", shared=True, evolved=True),
             "results": StoredTable(self.root / "results", shared=True, evolved=True),
-            **{name: StoredTable(self.root / name, shared=True) for name in ("epochs", "group_results", "ranges")},
+            **{
+                name: StoredTable(self.root / name, shared=True)
+                for name in ("epochs", "group_results", "ranges", "jobs")
+            },
         }
 
     def photos(self, size: str) -> UPath:
@@ -53,6 +65,34 @@ class Store:
         """The folder in which Athena and Trino find a table's current files."""
         return self.root / "catalog" / table
 
+    def job(self, name: str) -> UPath:
+        return self.tables["jobs"].folder / f"{name}.parquet"
+
+    def log(self, job: str) -> UPath:
+        return self.root / "logs" / f"{job}.log"
+
+    def job_names(self) -> list[str]:
+        """Oldest first."""
+        return sorted(path.stem for path in self.tables["jobs"].folder.glob("*T*.parquet"))
+
+    def exists(self) -> bool:
+        return self.releases_folder.exists() or self.tables["jobs"].folder.exists()
+
+    def check_writable(self) -> None:
+        if found := WILDCARDS.search(self.root.path):
+            raise InputError(f"{self.root}: a store's path cannot hold {found[0]}. Move it, or choose another --store.")
+        if self.root.is_file():
+            raise InputError(f"{self.root}: a store is a folder, and this is a file. Choose another --store.")
+
+    def forget(self, job: str) -> None:
+        """Remove all trace of a new store's first job."""
+        for path in (self.job(job), self.log(job)):
+            files.remove(path)
+        folders = (self.job(job).parent, self.log(job).parent, self.leases, self.releases_folder, self.scans)
+        for folder in filter(files.is_local, (*folders, self.scans.parent, self.root)):
+            with suppress(OSError):  # It is not empty.
+                folder.fs.rmdir(folder.path)
+
     def run_records(self) -> list[dict[str, Any]]:
         return [files.read_json(path) for path in sorted(self.root.glob("runs/*/run.json"), key=str)]
 
@@ -73,11 +113,26 @@ class Store:
         return [self.release(name) for name in self.release_names()]
 
     def pointer(self) -> Pointer:
-        return Pointer.read(self.root / "current.json")
+        return Pointer.read(self.pointer_path)
+
+    def published(self, pointer: Pointer) -> list[str]:
+        """The releases that have been current and were not rolled back, in that order."""
+        names = self.release_names()
+        # Format 1 kept no history.
+        history = pointer.content.get("published") or [name for name in names if name <= (pointer.release or "")]
+        return [name for name in history if name in names]
+
+    def current_or_first(self) -> Release:
+        """Until a store has published a release, its newest stands in."""
+        return self.release(self.pointer().release or max(self.release_names(), default=None))
 
     def release(self, name: str | None = None) -> Release:
         """The release of that name, or else the current one."""
         name = name or self.pointer().release
+        if name is None and (waiting := self.release_names()):
+            raise InputError(
+                f"{self.root}: no release is current yet. Run `divshift refresh`, or name --release {waiting[-1]}."
+            )
         if name is None:
             raise InputError(f"{self.root}: this store has no release. Check --store, or run `divshift build` first.")
         path = self.releases_folder / name / "manifest.json"
@@ -91,11 +146,16 @@ class Store:
 
     def find(self, **wanted: str) -> Release | None:
         """A release whose manifest has these values: the current one if it has, or else the newest."""
-        matches, current = [each for each in self.releases() if wanted.items() <= each.manifest.items()], self.pointer()
+        current = self.pointer()
+        matches = [each for each in self.releases() if wanted.items() <= each.manifest.items() and not each.is_damaged]
         return max(matches, key=lambda each: (each.name == current.release, each.name), default=None)
 
     def before(self, release: Release) -> Release:
-        if not (earlier := [name for name in self.release_names() if name < release.name]):
+        """If any was published before it, the last of those."""
+        published = self.published(self.pointer())
+        earlier = published[: published.index(release.name)] if release.name in published else []
+        earlier = earlier or [name for name in published if name < release.name]
+        if not (earlier := earlier or [name for name in self.release_names() if name < release.name]):
             raise InputError(f"{self.root}: no release is older than {release.name}. Build another first.")
         return self.release(earlier[-1])
 
@@ -108,18 +168,12 @@ class Store:
     def draft(self) -> Iterator[Draft]:
         """A folder to build a release in. Unless it is published, nothing of it remains."""
         draft = Draft(self, f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{files.unique_name()[:6]}")
-        if self.root.is_file():
-            raise InputError(f"{self.root}: a store is a folder, and this is a file. Choose another --store.")
-        containers = (self.scans, self.scans.parent, self.releases_folder, self.root)
-        made_here = [path for path in containers if files.is_local(path) and not path.exists()]
         try:
             yield draft
         except BaseException:
             with suppress(OSError):
                 if files.read_json_if_there(draft.folder / "manifest.json") is None:
                     files.remove(draft.folder)
-                for path in (path for path in made_here if path.exists()):
-                    path.fs.rmdir(path.path)
             raise
 
     def publish(self, draft: Draft, manifest: dict[str, Any]) -> Release:
@@ -134,21 +188,5 @@ class Store:
             files.write_parquet(self.root / table / "schema.parquet", pl.DataFrame(schema=schema))
         created = datetime.now(UTC).isoformat(timespec="seconds")
         header = {"format": FORMAT, "release": draft.name, "created": created}
-        files.write_json(draft.folder / "manifest.json", header | manifest | header)
+        write_marker(draft.folder / "manifest.json", header | manifest | header, files.parquet_files(draft.folder))
         return self.release(draft.name)
-
-    def make_current(self, release: Release, seen: Pointer) -> Release:
-        """`seen` is the pointer as it was when the work began. A run that has moved it since is not overruled."""
-        if seen.release != release.name and not seen.move(release.name, FORMAT):
-            rival = self.release()
-            if rival.manifest["key"] != release.manifest["key"]:
-                raise InputError(
-                    f"{self.root}: another run made {rival.name} current while this one built {release.name}. "
-                    "Both are whole. To make this one current, run the command again."
-                )
-            release = rival
-        for name, table in self.release().tables.items():
-            if not table.shared:
-                listing = "".join(f"{path}\n" for path in files.parquet_files(table.folder))
-                files.write_bytes(self.file_list(name) / "symlink.txt", listing.encode())
-        return release

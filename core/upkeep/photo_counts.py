@@ -17,6 +17,7 @@ UNTRIED = "not tried"
 class PhotoCounts:
     statuses: pl.DataFrame  # Each `status`, its `photos`, and its commonest `detail`.
     unpacked: int
+    outage: str | None = None  # The signs of one, in the job that has just ended.
 
     @classmethod
     def of(cls, release: Release, size: str) -> "PhotoCounts":
@@ -43,6 +44,12 @@ class PhotoCounts:
         return not (self.fetchable or self.unpacked)
 
     @property
+    def shortfall(self) -> str:
+        """Why they are not complete."""
+        signs = f"The source seems to be down: {self.outage}. If they are really gone, set photos.max_failing = 1. "
+        return f"{signs if self.outage else ''}{self.fetchable:,} photos may still be fetched."
+
+    @property
     def all_failed(self) -> bool:
         tried = set(self.statuses["status"]) - {UNTRIED}
         return bool(tried) and Status.OK not in tried
@@ -52,5 +59,5 @@ class PhotoCounts:
             details = self.statuses["detail"].drop_nulls()
             raise InputError(
                 f"{source}: not one photo could be fetched ({details[0]}). "
-                "Check source.photos, photos.hosts and the network, and run `divshift photos --retry`."
+                "Check source.photos, photos.hosts and the network, and run this again."
             )

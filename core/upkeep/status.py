@@ -1,37 +1,89 @@
 """What is done, stale or failed in a store."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from enum import IntEnum
+from functools import partial
 
 import divshift
 from divshift import identity
-from divshift.errors import InputError, some
+from divshift.errors import DamagedFile, InputError, some
 from divshift.io import files
 from divshift.query.database import Database
-from divshift.store import Release, Store
+from divshift.store import Release, Store, leases
+from divshift.store.jobs import Outcome
 from divshift.upkeep.dated_dumps import is_older, with_any_date, with_dump_chosen
 from divshift.upkeep.photo_counts import PhotoCounts
 
 Line = tuple[str, str, str]  # What, its state, and the details.
 
+# The jobs that decide which release is current.
+PUBLISHING = ("build", "import", "refresh", "promote", "rollback")
+FAILED = (Outcome.FAILED, Outcome.HELD, Outcome.KILLED, Outcome.STOPPED)
+
+
+class Health(IntEnum):
+    """With the exit codes of a monitor's check."""
+
+    OK = 0
+    WARNING = 1
+    CRITICAL = 2
+
+
+def health(lines: Iterable[Line]) -> Health:
+    """Studies and older releases have no say, since a schedule does not keep them up."""
+    states = {
+        state for what, state, _ in lines if what in (*PUBLISHING, "store", "inputs", "photos") or state == "damaged"
+    }
+    if states & {*FAILED, "damaged", "empty"}:
+        return Health.CRITICAL
+    return Health.WARNING if states & {"unfinished", "stale"} else Health.OK
+
 
 def status(store: Store) -> Iterator[Line]:
-    current = store.pointer().release
-    if failure := files.read_json_if_there(store.failure):
-        yield "refresh", "failed", f"{failure['at']}: {failure['cause']}"
+    if not store.exists():
+        store.release()
+    yield from _unless_damaged("jobs", partial(_jobs, store))
+    yield from _unless_damaged("store", partial(_releases, store))
+
+
+def _unless_damaged(what: str, lines: Callable[[], Iterable[Line]]) -> Iterator[Line]:
+    try:
+        yield from lines()
+    except DamagedFile as error:
+        yield what, "damaged", str(error)
+
+
+def _jobs(store: Store) -> Iterator[Line]:
+    running = [each.job for each in leases.holders(store.leases) if each.alive]
+    if ended := [name for name in store.job_names() if name.split("-")[1] in PUBLISHING and name not in running]:
+        row = files.read_parquet(store.job(ended[-1])).row(0, named=True)
+        outcome = Outcome.KILLED.value if row["outcome"] == Outcome.RUNNING else row["outcome"]
+        cause = " ".join((row["cause"] or "").split()) or f"see {store.log(ended[-1])}"
+        when = f"{row['started_at']:%Y-%m-%dT%H:%M:%SZ}"
+        yield row["command"], outcome, when if outcome == Outcome.DONE else f"{when}: {cause}"
+    yield from ((f"job {name}", "running", f"see {store.log(name)}") for name in running)
+
+
+def _releases(store: Store) -> Iterator[Line]:
+    pointer = store.pointer()
+    states = {each["release"]: "rolled back" for each in pointer.rolled_back}
+    states |= dict.fromkeys(store.published(pointer), "done") | {pointer.release or "": "current"}
     for draft in store.drafts():
         yield f"build {draft.name}", "unfinished", "it is running, or was killed"
     for release in store.releases():
         rows, dump = release.manifest["rows"], files.locate(release.dump).name
-        state = "current" if release.name == current else "done"
-        yield (
-            f"release {release.name}",
-            state,
-            f"{rows['observations']:,} observations and {rows['photos']:,} photos from {dump}",
-        )
-    release = store.release()
-    yield from _inputs(release)
-    yield _photos(release)
-    yield from _studies(release)
+        details = f"{rows['observations']:,} observations and {rows['photos']:,} photos from {dump}"
+        if not (state := "damaged" if release.is_damaged else states.get(release.name)):
+            held = files.read_json_if_there(release.note("held"))
+            state, details = ("held", "; ".join([details, *held["reasons"]])) if held else ("unpublished", details)
+        yield f"release {release.name}", state, details
+    if not pointer.release:
+        yield "store", "empty", "no release is current. Run `divshift refresh` or `divshift build`"
+    if store.release_names():
+        release = store.current_or_first()
+        yield from _inputs(release)
+        yield from _unless_damaged("photos", lambda: [_photos(release)])
+        yield from _unless_damaged("studies", partial(_studies, release))
 
 
 def _inputs(release: Release) -> Iterator[Line]:
@@ -46,7 +98,8 @@ def _inputs(release: Release) -> Iterator[Line]:
     except (InputError, OSError):
         yield "inputs", "unknown", "some cannot be reached from here"
         return
-    if is_older(release.dump, than=newest):
+    rolled_back = {each["name"] for each in release.store.pointer().rolled_back}
+    if is_older(release.dump, than=newest) and files.locate(newest).name not in rolled_back:
         yield "inputs", "stale", f"{newest} is newer. Run `divshift refresh`"
     elif changed:
         yield "inputs", "stale", f"{some(changed, 3)} changed. Run `divshift build`"

@@ -1,9 +1,12 @@
 """Starts Spark: a quiet local JVM, or a session in the one that spark-submit started."""
 
 import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from importlib.resources import files as package_files
 from pathlib import Path
 from typing import Any
@@ -16,22 +19,31 @@ from divshift import progress
 from divshift.errors import InputError
 from divshift.io import files, s3
 from divshift.jobs.spark import jvm
+from divshift.jobs.spark.resources import affordable_cores
+from divshift.store.jobs import running_job
 
 SEDONA_KRYO = "org.apache.sedona.core.serde.SedonaKryoRegistrator"
 S3A = "org.apache.hadoop.fs.s3a.S3AFileSystem"
+CREDENTIALS = "fs.s3a.aws.credentials.provider"
+LOGS_KEPT = 50
 # A job of a few seconds is over before the JVM's optimising compiler has paid for itself.
 BRIEF = "-XX:TieredStopAtLevel=1"
 
 
 def start_session(chosen: Mapping[str, str] | None = None, on_s3: bool = False, brief: bool = False) -> SparkSession:
-    with progress.step("Starting Spark"):
+    files.check_cache_writable()
+    with progress.step("Starting Spark"), _own_signals():
         # spark-submit starts the JVM first, and tells Python where it is.
         if "PYSPARK_GATEWAY_PORT" not in os.environ and SparkContext._gateway is None:
-            _launch_jvm(_properties("spark-local") | dict(chosen or {}), brief)
+            _launch_jvm(
+                {"spark.master": f"local[{affordable_cores()}]"} | _properties("spark-local") | dict(chosen or {}),
+                brief,
+            )
         SparkContext._ensure_initialized()
+        silence_sedona()
         conf = SparkConf().setAll(list((chosen or {}).items()))
+        version = java().org.apache.spark.package.SPARK_VERSION()
         if conf.get("spark.submit.deployMode", "client") == "client":
-            version = java().org.apache.spark.package.SPARK_VERSION()
             if not jar_of(SEDONA_KRYO):
                 _add_jars(conf, jvm.sedona_jars(version))
             if on_s3 and not jar_of(S3A):
@@ -40,14 +52,41 @@ def start_session(chosen: Mapping[str, str] | None = None, on_s3: bool = False, 
         # Spark makes this folder as soon as it looks up a function, by default in the working one.
         defaults["spark.sql.warehouse.dir"] = files.spark_url(files.machine_cache() / "warehouse")
         defaults |= {"spark.kryo.registrator": SEDONA_KRYO} if jar_of(SEDONA_KRYO) else {}
+        # Hadoop's own chain of credentials leaves out profiles and service accounts, which the Python side honours.
+        if _hadoop_default(CREDENTIALS):
+            defaults[f"spark.hadoop.{CREDENTIALS}"] = jvm.AWS_CREDENTIALS[jvm.spark_line(version)]
         for key, value in defaults.items():
             conf.setIfMissing(key, value)
         with _environment(PYSPARK_PYTHON=os.environ.get("PYSPARK_PYTHON", sys.executable)):
             return SparkSession.builder.config(conf=conf).getOrCreate()
 
 
-def log_file() -> Path:
-    return Path(files.machine_cache().path, "spark.log")
+def silence_sedona() -> None:
+    """It sends a usage ping as it is loaded, which a cluster may do for every session."""
+    java().System.setProperty("SCARF_NO_ANALYTICS", "true")
+
+
+def _hadoop_default(key: str) -> bool:
+    """Whether the cluster's core-site.xml leaves it alone."""
+    return set(java().org.apache.hadoop.conf.Configuration().getPropertySources(key) or ()) <= {"core-default.xml"}
+
+
+def _new_log() -> Path:
+    """For the JVM, named after the job that starts it. It stays on this machine, since it may quote any setting."""
+    folder, job = Path(files.machine_cache().path, "logs"), running_job()
+    folder.mkdir(exist_ok=True)
+    for old in sorted(folder.glob("*.log"))[:-LOGS_KEPT]:
+        old.unlink(missing_ok=True)
+    return folder / f"{job.name if job else f'{datetime.now(UTC):%Y%m%dT%H%M%S%f}'}.log"
+
+
+@contextmanager
+def _own_signals() -> Iterator[None]:
+    """PySpark takes Ctrl-C over. A handler that the program has chosen is put back."""
+    before = signal.getsignal(signal.SIGINT)
+    yield
+    if before is not signal.default_int_handler and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, before)
 
 
 def _launch_jvm(conf: dict[str, str], brief: bool) -> None:
@@ -55,7 +94,7 @@ def _launch_jvm(conf: dict[str, str], brief: bool) -> None:
     jars = [str(jar) for jar in jvm.sedona_jars()]
     logging = Path(str(package_files("divshift.conf") / "log4j2.properties")).as_uri()
     options, archive = [f"-Dlog4j2.configurationFile={logging}"], jvm.class_archive(home, list(map(Path, jars)))
-    options += ["-DSCARF_NO_ANALYTICS=true", *([BRIEF] if brief else [])]
+    options += [BRIEF] if brief else []
     if archive.exists():
         options.append(f'-XX:SharedArchiveFile="{archive}"')
     additions = [
@@ -65,15 +104,12 @@ def _launch_jvm(conf: dict[str, str], brief: bool) -> None:
     ]
     for key, separator, values in additions:
         conf[key] = separator.join(filter(None, [*values, conf.get(key)]))
-    # Hadoop's own chain of credentials leaves out profiles, which the Python side honours.
-    conf.setdefault("spark.hadoop.fs.s3a.aws.credentials.provider", jvm.AWS_CREDENTIALS[jvm.spark_line()])
+    log = _new_log()
     try:
-        with _output_to(log_file()), _environment(JAVA_HOME=str(home)):
+        with _output_to(log), _environment(JAVA_HOME=str(home)):
             SparkContext._ensure_initialized(conf=SparkConf(loadDefaults=False).setAll(list(conf.items())))
     except PySparkRuntimeError:
-        raise InputError(
-            f"Spark did not start. Check the config's spark settings. {log_file()} has its reasons."
-        ) from None
+        raise InputError(f"Spark did not start. Check the config's spark settings. {log} has its reasons.") from None
 
 
 @contextmanager
@@ -92,7 +128,6 @@ def _environment(**values: str) -> Iterator[None]:
 @contextmanager
 def _output_to(log: Path) -> Iterator[None]:
     """The JVM keeps the streams that it is born with, so its noise goes to the log for good."""
-    log.parent.mkdir(parents=True, exist_ok=True)
     terminal = {stream: os.dup(stream) for stream in (1, 2)}
     try:
         with log.open("wb") as file:

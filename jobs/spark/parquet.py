@@ -4,7 +4,6 @@ from typing import Any
 
 import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pyspark.sql import Column, DataFrame, Observation, SparkSession
 from pyspark.sql.pandas.types import from_arrow_type
 from pyspark.sql.types import StringType, StructType
@@ -29,8 +28,7 @@ def read(spark: SparkSession, folder: UPath, partitioned_by: str | None = None, 
 
 
 def _stored_schema(folder: UPath) -> pa.Schema:
-    with files.open_for_seeking(files.parquet_files(folder)[0]) as file:
-        return pq.read_schema(file)
+    return files.footer(files.parquet_files(folder)[0]).schema.to_arrow_schema()
 
 
 def write(rows: DataFrame, folder: UPath, *partitioned_by: str) -> None:

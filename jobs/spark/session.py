@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import unquote
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
@@ -13,15 +14,18 @@ from pyspark.sql import SparkSession
 
 from divshift.config import Config
 from divshift.config_file import flatten
-from divshift.errors import InputError, first_line
+from divshift.errors import DamagedFile, InputError, first_line
 from divshift.jobs.spark import jvm
-from divshift.jobs.spark.launch import S3A, SEDONA_KRYO, jar_of, java, start_session
+from divshift.jobs.spark.launch import S3A, SEDONA_KRYO, jar_of, java, silence_sedona, start_session
 from divshift.store import Store
 
 ROWS_PER_TASK = 600_000
 SIZED = "spark.divshift.shufflePartitions"
 # Our message, as it stands at the end of a Python worker's traceback.
 WORKER_INPUT_ERROR = re.compile(r"divshift\.errors\.InputError: (.*?)(?:\n\n|\n\tat |\Z)", re.DOTALL)
+UNREADABLE = re.compile(
+    r"(\S+\.parquet) is not a Parquet file|Could not read footer for file: (?:\S*path=)?(\S+\.parquet)"
+)
 
 
 @contextmanager
@@ -33,6 +37,7 @@ def spark_session(
     # Spark itself opens only the store. Dumps, layers and photos are read from Python.
     on_s3 = store is not None and store.root.protocol == "s3"
     spark = spark or SparkSession.getActiveSession() or start_session(chosen, on_s3, brief)
+    silence_sedona()
     if on_s3 and not jar_of(S3A):
         packages = ",".join(jvm.S3_PACKAGES[jvm.spark_line(spark.version)])
         raise InputError(f"This Spark session has no jars for S3. Start Spark with --packages {packages}.")
@@ -43,18 +48,19 @@ def spark_session(
     except (Py4JJavaError, PySparkException) as error:
         if found := WORKER_INPUT_ERROR.search(str(error)):
             raise InputError(found[1].strip()) from None
+        if found := UNREADABLE.search(str(error)):
+            raise DamagedFile(unquote(found[1] or found[2]).removeprefix("file://"), "Spark cannot read it") from None
         if os.strerror(errno.ENOSPC) in str(error):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
         raise
 
 
 def enable_sedona(spark: SparkSession) -> None:
-    """Register Sedona's functions and joins, without its usage ping."""
+    """Register Sedona's functions and joins."""
     fix = f"Start Spark with --packages {','.join(jvm.sedona_packages(spark.version))}."
     if not (jar := jar_of(SEDONA_KRYO)):
         raise InputError(f"Sedona's jar is not on this Spark session's class path. {fix}")
     jvm.check_sedona_matches(jar, spark.version)
-    java().System.setProperty("SCARF_NO_ANALYTICS", "true")
     try:
         if not spark._jsparkSession.catalog().functionExists("ST_Point"):
             # Sedona's Python wrapper makes this same call, after three seconds of imports.

@@ -21,17 +21,21 @@ NOT_SHIPPED = {"pyspark", "py4j", "apache-sedona", "matplotlib", "typer", "jinja
 IN_IMAGE = "local:///opt/divshift/jobs"
 
 
-def submit_command(master: str, job: str, arguments: Sequence[str], image: str | None) -> list[str]:
+def submit_command(master: str, job: str, arguments: Sequence[str], image: str | None, executors: int) -> list[str]:
     if job not in JOBS:
         raise InputError(f"There is no Spark job {job}. {suggest(job, JOBS)}")
     script = f"{job.replace('-', '_')}.py"
-    # Python's workers keep their rows outside the JVM's heap, and YARN and Kubernetes count both.
-    settings = {"spark.executor.memoryOverhead": "4g", "spark.executor.memory": "4g", "spark.driver.memory": "4g"}
+    settings = {"spark.executor.memory": "2g", "spark.driver.memory": "4g"}
+    if master.startswith(("yarn", "k8s://")):
+        # Python's workers keep their rows outside the JVM's heap. By default, YARN gives 8 GB and 4 cores at most.
+        settings |= {"spark.executor.memoryOverhead": "6g", "spark.executor.cores": "4"}
+        settings["spark.executor.instances"] = str(executors)
     options: list[str] = []
     if master.startswith("k8s://"):
         if not image:
             raise InputError("Kubernetes needs --image, built from docker/spark.Dockerfile.")
         settings["spark.kubernetes.container.image"] = image
+        settings["spark.driver.memoryOverhead"] = "2g"
         settings |= {"spark.kubernetes.driverEnv.AWS_ENDPOINT_URL": server} if (server := s3.endpoint()) else {}
         options, script = ["--deploy-mode", "cluster"], f"{IN_IMAGE}/{script}"
     else:

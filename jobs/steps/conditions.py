@@ -1,22 +1,27 @@
 """The rules of partitions, which users write in Spark SQL: checks them, and tests rows against them."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 
 import pyarrow as pa
-from pyspark.errors import AnalysisException
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_type
 from pyspark.sql.types import BooleanType
+from upath import UPath
 
 from divshift.config import Config, Partition
 from divshift.errors import InputError, Problems, first_line
+from divshift.jobs.spark import parquet
 from divshift.udfs.building.observations import BASE_COLUMNS
 from divshift.udfs.building.partitions import Rules
+from divshift.udfs.building.writing import part_folder
 
 
 def check_conditions(spark: SparkSession, config: Config, layer_types: dict[str, pa.DataType]) -> None:
@@ -30,6 +35,8 @@ def check_conditions(spark: SparkSession, config: Config, layer_types: dict[str,
             _check_condition(empty, name, rule)
     with problems:
         check_names_differ(config.named_partitions())
+        for _, name in config.named_partitions():
+            part_folder(UPath(), "name", name)
     problems.raise_any()
 
 
@@ -44,13 +51,42 @@ def check_names_differ(named: Iterable[tuple[str, ...]]) -> None:
             )
 
 
-def with_conditions(observations: DataFrame, rules: Rules) -> DataFrame:
+def _with_conditions(observations: DataFrame, rules: Rules) -> DataFrame:
     """Where each row is stored, and in each rule's column whether it meets the rule. Spark reads no other column."""
     return observations.withColumn("geometry", F.expr("ST_Point(longitude, latitude)")).select(
         *("region", "_metadata.file_name", "_metadata.row_index"),
         *(F.expr(rule.where).alias(column) for column, (_, rule) in rules.items() if not rule.takes_all),
         *(_name(name, rule).alias(f"{column}_name") for column, (name, rule) in rules.items() if rule.each),
     )
+
+
+def write_tested(observations: DataFrame, rules: Rules, folder: UPath) -> None:
+    """A rule may fail only on some value, as when it divides by zero. Each is then tried alone, to say which."""
+    try:
+        with _unlogged():
+            parquet.write(_with_conditions(observations, rules), folder)
+    except (PySparkException, Py4JJavaError):
+        _try(observations, {})
+        for column, (name, rule) in rules.items():
+            try:
+                _try(observations, {column: (name, rule)})
+            except (PySparkException, Py4JJavaError) as error:
+                raise InputError(
+                    f"partitions.{name}: it fails on some observations: {_cause(error).split('. ')[0]}. "
+                    "Guard it, as with CASE, try_cast or try_divide."
+                ) from None
+        raise
+
+
+def _try(observations: DataFrame, rules: Rules) -> None:
+    with _unlogged():
+        _with_conditions(observations, rules).write.format("noop").mode("overwrite").save()
+
+
+def _cause(error: Exception) -> str:
+    """Spark's own words, less their codes."""
+    coded = re.search(r"\[[A-Z_.]+\] (.*)", str(error)) or re.search(r"\w+Exception: (.*)", str(error))
+    return (coded[1] if coded else first_line(error)).split(" SQLSTATE")[0]
 
 
 def _name(pattern: str, rule: Partition) -> Column:
@@ -86,8 +122,7 @@ def _check_condition(empty: DataFrame, name: str, rule: Partition) -> None:
         tested = empty.select(F.expr(rule.where).alias("condition"), F.expr(rule.each or "1"))
         empty.where(F.expr(f"({rule.where}) IS NULL")).schema  # noqa: B018  Refuses aggregates and windows.
     except AnalysisException as error:
-        cause = first_line(error).split(" SQLSTATE")[0].split("] ", 1)[-1]
-        raise InputError(f"partitions.{name}: Spark cannot use {rule.where!r}: {cause} {fix}") from None
+        raise InputError(f"partitions.{name}: Spark cannot use {rule.where!r}: {_cause(error)} {fix}") from None
     if not isinstance(tested.schema["condition"].dataType, BooleanType):
         raise InputError(f"partitions.{name}: {rule.where!r} is not a condition. Compare it with a value.")
     if not tested._jdf.queryExecution().analyzed().deterministic():

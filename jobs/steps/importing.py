@@ -24,6 +24,8 @@ from divshift.jobs.steps.manifest import Facts, describe_release, release_keys
 from divshift.jobs.steps.partitions import finish_partitions
 from divshift.jobs.steps.reuse import reused_release
 from divshift.store import Draft, Release, Store
+from divshift.store.jobs import job
+from divshift.store.publishing import make_current
 from divshift.udfs.building.observations import SPECIES_COLUMNS
 from divshift.udfs.building.partitions import rule_columns, write_partitions
 from divshift.udfs.building.splits import split_key, split_of
@@ -36,14 +38,21 @@ from divshift.udfs.sources.source import FinishedSource, split_column
 
 def import_source(source: FinishedSource, config: Config, store: Store, spark: SparkSession | None) -> Release:
     """Make the release, or find that it is there, and make it current."""
+    with job(store, "import") as this:
+        seen = store.pointer()
+        this.note(release := make_current(_imported(source, config, store, spark), seen))
+        return release
+
+
+def _imported(source: FinishedSource, config: Config, store: Store, spark: SparkSession | None) -> Release:
     source.check()
-    seen, inputs = store.pointer(), identity.contents(source.files())
+    inputs = identity.contents(source.files())
     deciding = identity.settings(config, Decides.SCAN, Decides.OBSERVATIONS)
     origin = release_keys(identity.digest(divshift.__version__, *inputs.values(), deciding), config) | {
         "inputs": inputs
     }
     if reused := reused_release(store, config, origin):
-        return store.make_current(reused, seen)
+        return reused
     with store.draft() as draft, spark_session(config, store, spark) as spark:
         with spark_step(spark, "Reading the table"):
             plan = ScanPlan(config.source, config.filters, Cover.everywhere(), datetime.now(UTC).date(), draft.work)
@@ -57,8 +66,7 @@ def import_source(source: FinishedSource, config: Config, store: Store, spark: S
             )
             leaks = count_leaks(parquet.read(spark, draft.table("partitions"), "name"))
         manifest = describe_release(config, facts, draft, spark.version) | {"observations_in_train_and_test": leaks}
-        release = store.publish(draft, manifest | origin)
-    return store.make_current(release, seen)
+        return store.publish(draft, manifest | origin)
 
 
 def count_leaks(partitions: DataFrame) -> dict[str, int]:

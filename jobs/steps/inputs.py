@@ -9,6 +9,7 @@ from divshift import identity, progress
 from divshift.config import Config
 from divshift.errors import InputError, Problems
 from divshift.identity import Decides, digest, settings
+from divshift.io.files import check_cache_writable
 from divshift.jobs.steps.manifest import release_keys
 from divshift.udfs.building.observations import BASE_COLUMNS
 from divshift.udfs.layers.layers import Layers, describe_layers
@@ -54,6 +55,7 @@ class Inputs:
 
 def check_inputs(config: Config) -> Inputs:
     """Open the dump's headers and every layer, and report all of their problems together."""
+    check_cache_writable()
     problems = Problems()
     with problems:
         config = with_dump_chosen(config)

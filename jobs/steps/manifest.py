@@ -55,16 +55,6 @@ def check_enough(config: Config, funnel: Counter[str]) -> None:
         )
 
 
-def check_not_shrunk(config: Config, rows: dict[str, int], earlier: Release) -> None:
-    """iNaturalist publishes a dump even if part of its export failed."""
-    for table, before in earlier.manifest["input_rows"].items():
-        if rows[table] < before * (1 - config.source.max_shrink):
-            raise InputError(
-                f"{config.source.dump}: it has {rows[table]:,} {table}, where {earlier.name} had {before:,}. "
-                "It may be incomplete. Wait for the next, or raise source.max_shrink."
-            )
-
-
 def describe_release(config: Config, facts: Facts, draft: Draft, spark_version: str) -> dict[str, Any]:
     tables = ("observations", "photos", "species", "malformed")
     return {

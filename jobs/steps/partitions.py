@@ -13,7 +13,7 @@ from divshift.jobs.spark import parquet
 from divshift.jobs.spark.frames import Grouping, add_counts, one_task_each
 from divshift.jobs.spark.session import shuffle_tasks
 from divshift.jobs.spark.tasks import spark_step
-from divshift.jobs.steps.conditions import check_names_differ, with_conditions
+from divshift.jobs.steps.conditions import check_names_differ, write_tested
 from divshift.store import Draft
 from divshift.store.schemas import PARTITIONS
 from divshift.udfs.building import partitions
@@ -35,9 +35,9 @@ def write_partitions(spark: SparkSession, config: Config, draft: Draft, has_phot
 
     with spark_step(spark, "Assigning partitions"):
         labelled = parquet.read(spark, draft.table("observations"), "region").where(F.col("labelled"))
-        parquet.write(with_conditions(labelled, rules), tested)
+        write_tested(labelled, rules, tested)
         by_rule = Counter[str]()
-        if paths := [path for path in files.parquet_files(tested) if files.rows_in(path)]:
+        if paths := [path for path in files.parquet_files(tested) if files.footer(path).num_rows]:
             both = one_task_each(spark, read, paths + files.parquet_files(draft.table("photos")))
             by_rule = add_counts(Grouping.by_key("species_id", shuffle_tasks(spark)).regroup_tables(write, both))
         return finish_partitions(by_rule, config.partitions, config, draft)

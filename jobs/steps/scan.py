@@ -12,13 +12,16 @@ from upath import UPath
 from divshift import progress
 from divshift.errors import InputError
 from divshift.io import files
+from divshift.io.threads import in_background
 from divshift.jobs.spark.tasks import run_tasks
 from divshift.jobs.steps.inputs import Inputs
 from divshift.store import Store
+from divshift.store.markers import write_marker
 from divshift.udfs.layers.cover import Cover
 from divshift.udfs.sources.dump.pieces import TABLES
 from divshift.udfs.sources.scan import ScanPlan, check_scan, save_malformed, sift_file
 from divshift.udfs.sources.source import Source
+from divshift.upkeep.leftovers import sweep
 
 
 @dataclass(frozen=True)
@@ -40,25 +43,32 @@ class Scan:
 @contextmanager
 def scanned(spark: SparkSession, store: Store, inputs: Inputs, cover: Cover) -> Iterator[Scan]:
     """The last scan stays in the store, so that a build that is killed or changed need not repeat it."""
-    earlier = list(store.scans.glob("*/counts.json"))
-    for marker in earlier:
-        if marker.parent.name.startswith(inputs.scan_key):
+    for marker in store.scans.glob(f"{inputs.scan_key}-*/counts.json"):
+        if counts := files.read_json_if_there(marker):
             progress.say("Using the earlier scan of this dump")
-            yield Scan(marker.parent, Counter(files.read_json(marker)))
+            yield Scan(marker.parent, Counter(counts))
             return
     config, folder = inputs.config, store.scans / f"{inputs.scan_key}-{files.unique_name()}"
+    earlier, marker = list(store.scans.glob("*/counts.json")), folder / "counts.json"
     try:
         scan = _scan(spark, ScanPlan(config.source, config.filters, cover, inputs.today, folder), inputs.source)
         inputs.check_unchanged()
-        files.write_json(folder / "counts.json", scan.counts)
-        yield scan
-    except BaseException as error:
-        if isinstance(error, InputError) or not (folder / "counts.json").exists():
-            files.remove(folder)
+    except BaseException:
+        files.remove(folder)
         raise
-    for marker in earlier:
+    # The build need not wait for the disk.
+    marking = in_background(partial(write_marker, marker), dict(scan.counts))
+    try:
+        yield scan
+    except InputError:
+        marking.result()
+        # Only the marker goes here, since another job may be using the scan.
         files.remove(marker)
-        files.remove(marker.parent)
+        sweep(store)
+        raise
+    marking.result()
+    for superseded in earlier:
+        files.remove(superseded)
 
 
 def _scan(spark: SparkSession, plan: ScanPlan, source: Source) -> Scan:

@@ -49,7 +49,9 @@ def test_everything_on_s3(s3, config, store, cli):
     assert "unchanged since the build" in cli("status", "--store", bucket).out
     assert "Removing 0 photos" in cli("prune", "--keep=1", "--store", bucket).out
     written = b"".join(s3.client.cat("bucket/store", recursive=True, on_error="omit").values())
-    assert s3.secret.encode() not in written + (files.machine_cache() / "spark.log").read_bytes()
+    assert s3.secret.encode() not in written + b"".join(
+        log.read_bytes() for log in files.machine_cache().glob("logs/*")
+    )
 
 
 @pytest.mark.drill
@@ -83,7 +85,7 @@ def test_of_runs_that_race_to_publish_exactly_one_wins(where, s3, tmp_path):
     for month in range(3):
         seen, names = Pointer.read(path), [f"{month}-{run}" for run in range(8)]
         with ThreadPoolExecutor(8) as pool:
-            won = list(pool.map(seen.move, names, [1] * 8))
+            won = list(pool.map(seen.move, ({"release": name} for name in names)))
         assert sum(won) == 1
         assert Pointer.read(path).release == names[won.index(True)]
 

@@ -37,6 +37,9 @@ MISTAKES = {
     "syntax": (None, ["partitions.odd.where=hfi >"], "partitions.odd: Spark cannot use 'hfi >'"),
     "name": (None, ["partitions.odd.where=hif > 1"], "`hif`"),
     "chance": (None, ["partitions.odd.where=rand() < 0.5"], "differs from run to run"),
+    "at run time": (None, ["partitions.odd.where=assert_true(hfi < 0) IS NULL"], "partitions.odd: it fails on some"),
+    "long name": (None, [f"partitions.{'x' * 300}.where=true"], "has too long a name"),
+    "long value": (None, ['partitions."z*".each=repeat(region, 300)'], "has too long a name"),
     "region": (None, ["regions.keep=['AX']"], "no polygon is named AX"),
     "nothing kept": (None, ["filters.years=[1990, 1991]"], "too_recent: 300 (see filters.years)"),
 }
@@ -51,6 +54,7 @@ def test_refused(mistake, cli, store, tmp_path):
     before = snapshot(copy)
     refusal = cli("build", config, "--store", copy, *(f"--set={override}" for override in overrides), code=2)
     assert message in refusal.err
+    assert "Traceback" not in refusal.err
     assert snapshot(copy) == before
 
 

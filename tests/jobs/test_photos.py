@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 import divshift
+from divshift.jobs.steps.settle import SAMPLE
 from divshift.upkeep.photo_counts import PhotoCounts
 from tests.servers import from_folder, serve
 
@@ -32,7 +33,8 @@ def test_a_rerun_asks_only_for_what_may_still_be_had(cli, world, store, tmp_path
         assert "1 photos may still be fetched" in cli(*command, code=1).out
         assert "Run `divshift photos` first" in cli("train", "random", "--store", copy, code=2).err
         cli(*command)
-    assert server.requests.total() == divshift.open(copy).manifest["rows"]["photos"] + 1
+    # A run with a failure also asks for a few photos again, to see that the server is up.
+    assert server.requests.total() == divshift.open(copy).manifest["rows"]["photos"] + 2 + SAMPLE
     assert divshift.open(copy).frame("SELECT status FROM downloads WHERE status != 'ok'").rows() == [("not_found",)]
     cli("train", "random", "--frozen", "--store", copy)
     assert divshift.open(copy).frame("SELECT max(unavailable) FROM results WHERE train = 'random'").item() == 1

@@ -2,7 +2,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +12,7 @@ import divshift
 from divshift.cli.main import main
 from divshift.query.definitions import for_spark
 from divshift.training.data.stream import PhotoStream
-from tests.inputs import SMALL_RECIPE
+from tests.inputs import SMALL_RECIPE, streamed
 from tests.months import changed, month_one, month_two, publish
 from tests.servers import from_folder, serve
 
@@ -63,11 +62,6 @@ def test_only_new_photos_are_asked_for(year):
     new = photo_ids(year.second) - photo_ids(year.first)
     assert sorted(year.asked) == sorted(new)
     assert 0.02 < len(new) / len(photo_ids(year.second)) < 0.05
-
-
-def streamed(benchmark):
-    stream = PhotoStream(benchmark.release, benchmark.release.config(["training.reader=arrow"]))
-    return dict(stream.plan(stream.index).read())
 
 
 def stored_in_shards(folder):
@@ -133,7 +127,7 @@ def test_definitions_follow_the_current_release(year, cli):
     assert set(pl.read_parquet(listed)["photo_id"]) == photo_ids(year.second)
 
 
-def test_a_dump_that_shrank_is_refused(year, copy, cli, tmp_path):
+def test_a_dump_that_shrank_is_held(year, copy, cli, tmp_path):
     short = changed(year.folder / "two", tmp_path / "short", photos=lambda rows: rows.head(len(rows) // 2))
     refused = cli(*year.refresh, publish(short, tmp_path / "dumps", 20261227), "--store", copy, code=2)
     assert "It may be incomplete" in refused.err
@@ -173,12 +167,12 @@ def test_status_tells_what_is_stale(year, cli):
 
 def test_pruning_spares_what_is_needed(year, copy, cli):
     store, prune = divshift.open(copy).release.store, ["prune", "--keep=1", "--store", copy]
-    for name, age_days in (("20200101T000000-killed", 3), ("20200101T000000-running", 0)):
-        (copy / "releases" / name).mkdir()
-        (copy / "releases" / name / "part").touch()
-        os.utime(copy / "releases" / name / "part", (time.time() - age_days * 86400,) * 2)
+    killed = [copy / "releases/20200101T000000-killed", copy / "cache/shards" / store.release().name / "small/killed"]
+    for folder in killed:
+        folder.mkdir()
+        (folder / "part").touch()
     assert "a run needs it" in cli(*prune).out
-    assert [draft.name for draft in store.drafts()] == ["20200101T000000-running"]
+    assert not any(folder.exists() for folder in killed)
     assert "Would remove" in cli(*prune, "--with-runs", "--dry-run").out
     assert len(store.release_names()) == 2
     assert photo_ids(divshift.open(copy), "downloads") == photo_ids(year.first) | photo_ids(year.second)
@@ -187,6 +181,8 @@ def test_pruning_spares_what_is_needed(year, copy, cli):
     assert store.release_names() == [year.second.release.name]
     assert photo_ids(divshift.open(copy), "downloads") == photo_ids(year.second)
     assert not list(copy.glob("runs/*"))
+    embedded = set(pl.read_parquet(year.folder / "store/embeddings")["photo_id"])
+    assert set(pl.read_parquet(copy / "embeddings")["photo_id"]) == embedded & photo_ids(year.second) != embedded
     assert photo_ids(year.first, "partitions") - photo_ids(year.second), "some photos were withdrawn"
     for _ in ("once", "again"):
         assert sorted(stored_in_shards(copy / "cache/shards")["photo_id"]) == sorted(streamed(year.second))

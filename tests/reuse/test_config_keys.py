@@ -67,6 +67,7 @@ CHANGES = {
     "partitions.spatial_blocks.sampler.grid=geolifeclef": TABLES,
     # A release keeps its whole config, so these make a new one that shares the old one's tables and shards.
     **dict.fromkeys(["source.photos=/elsewhere", "source.max_shrink=0.5", "source.synthetic=false"], RELEASE),
+    **dict.fromkeys(["photos.max_failing=1", "about.creator=A herbarium", "about.url=https://example.org"], RELEASE),
     **{f"photos.{key}=7": RELEASE for key in ("connections", "max_per_second", "max_per_second_on_hosts")},
     **{f"photos.{key}=7": RELEASE for key in ("timeout_s", "attempts", "max_megabytes", "max_megapixels")},
     **dict.fromkeys(["photos.shard_megabytes=7", 'photos.hosts=["localhost"]', "recipes.mine.epochs=7"], RELEASE),

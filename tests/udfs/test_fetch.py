@@ -2,12 +2,15 @@ import time
 from io import BytesIO
 
 import polars as pl
+import pytest
 from PIL import Image
+from upath import UPath
 
 from divshift.config import Photos
 from divshift.store import Store
 from divshift.udfs.photos import fetch, pace
-from tests.servers import serve
+from divshift.udfs.photos.outcomes import OutcomeWriter
+from tests.servers import free_port, serve
 
 LIMITS = Photos(size="small", timeout_s=0.5, attempts=2, max_megabytes=0.1, max_megapixels=1, connections=16)
 
@@ -37,10 +40,10 @@ ANSWERS = {
 }
 
 
-def fetch_all(server, names, folder, limits=LIMITS):
-    fetch.fetch_photos(
-        ((number, f"{name}.jpg") for number, name in enumerate(names)), server.url, limits, Store(folder)
-    )
+def fetch_all(server, names, folder, limits=LIMITS, known=(), source=None):
+    writer = OutcomeWriter(Store(folder), server.url, "small", UPath(folder / "photos/failures"))
+    wanted = ((number, f"{name}.jpg") for number, name in enumerate(names))
+    fetch.fetch_photos(wanted, source or server.url, limits, writer, known)
     return pl.read_parquet(folder / "photos").sort("photo_id")
 
 
@@ -68,12 +71,24 @@ def test_stops_when_everything_fails(tmp_path):
     with serve(ANSWERS["forbidden"][0]) as server:
         rows = fetch_all(server, range(5000), tmp_path)
     assert len(rows) < pace.WINDOW + LIMITS.connections
-    assert set(rows["status"]) == {"unavailable"}  # A source that is shut says nothing final about a photo.
 
 
-def test_stops_when_nearly_everything_fails(tmp_path):
-    with serve(lambda request, _: request.reply(200 if request.path.endswith("00.jpg") else 403, JPEG)) as server:
-        assert len(fetch_all(server, range(5000), tmp_path)) < 2 * pace.WINDOW
+def test_goes_on_through_failures_while_known_photos_still_come(tmp_path):
+    with serve(lambda request, _: request.reply(200 if "known" in request.path else 403, JPEG)) as server:
+        assert len(fetch_all(server, range(1500), tmp_path, known=["known.jpg"])) == 1500
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_the_environments_proxy_is_used_and_its_password_is_kept_out_of_the_store(scheme, tmp_path, monkeypatch):
+    with serve(lambda request, _: request.reply(407 if request.command == "CONNECT" else 200, JPEG)) as proxy:
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv(f"{scheme}_proxy", proxy.url.replace("//", "//someone:made-up-password@"))
+        host = f"127.0.0.1:{free_port()}"
+        rows = fetch_all(proxy, ["one"], tmp_path, source=f"{scheme}://{host}")
+    assert list(proxy.requests) == [host if scheme == "https" else f"http://{host}/one.jpg"]
+    assert rows["status"].item() == ("unavailable" if scheme == "https" else "ok")
+    assert "made-up-password" not in str(rows["detail"].item())
 
 
 def test_a_long_pause_is_left_to_the_next_run(tmp_path):

@@ -1,23 +1,24 @@
-"""Writes a task's share of a release's tables. Files are named after their task, so a retry replaces its own."""
+"""Writes a task's share of a release's tables. Files are named after their task, so a retry replaces its own.
+
+The manifest waits for them to reach the disk.
+"""
 
 import json
 import re
+from base64 import b64encode
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from pyproj import CRS
 from upath import UPath
 
+from divshift.errors import InputError, printable
 from divshift.io import files
 
 WKB_POINT = np.dtype([("little_endian", "u1"), ("kind", "<u4"), ("x", "<f8"), ("y", "<f8")])
-# With no `crs`, GeoParquet means longitude and latitude on WGS84.
-GEOPARQUET = {
-    "version": "1.1.0",
-    "primary_column": "geometry",
-    "columns": {"geometry": {"encoding": "WKB", "geometry_types": ["Point"]}},
-}
+LONGEST_NAME_BYTES = 255
 # What Hive and Spark escape in a folder's name.
 UNSAFE = re.compile(r"""[\x00-\x1f"#%'*/:=?\\{\[\]^\x7f]""")
 
@@ -27,12 +28,18 @@ def part_file(folder: UPath, task: int | str) -> UPath:
 
 
 def write_task(folder: UPath, rows: pl.DataFrame, task: int | str, **options: Any) -> None:
-    files.write_parquet(part_file(folder, task), rows, **{"compression": "snappy"} | options)
+    options.setdefault("compression", "snappy")
+    files.write_parquet(part_file(folder, task), rows, synced=False, **options)
 
 
 def part_folder(folder: UPath, key: str, value: str) -> UPath:
     """That of one value, in a table that is partitioned by `key`."""
     escaped = UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", value)
+    if len(f"{key}={escaped}".encode()) > LONGEST_NAME_BYTES:
+        kind = {"name": "partition"}.get(key, key)
+        raise InputError(
+            f"The {kind} {printable(value[:40])}... has too long a name for a folder. Give it a shorter one."
+        )
     return folder / f"{key}={escaped}"
 
 
@@ -44,7 +51,15 @@ def write_by_region(folder: UPath, observations: pl.DataFrame, task: int) -> Non
     """As GeoParquet."""
     with_points = observations.with_columns(_points(observations))
     for (region,), part in with_points.partition_by("region", as_dict=True, include_key=False).items():
-        write_part(folder, "region", region, task, part, metadata={"geo": json.dumps(GEOPARQUET)})
+        write_part(folder, "region", region, task, part, metadata=_geoparquet(part))
+
+
+def _geoparquet(rows: pl.DataFrame) -> dict[str, str]:
+    """The format's default CRS is spelt out for GDAL. Arrow's readers look only inside their own copy of the schema."""
+    column = {"encoding": "WKB", "geometry_types": ["Point"], "crs": CRS("EPSG:4326").to_json_dict()}
+    geo = {"geo": json.dumps({"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": column}})}
+    schema = rows.clear().to_arrow().schema.with_metadata(geo)
+    return geo | {"ARROW:schema": b64encode(schema.serialize().to_pybytes()).decode()}
 
 
 def _points(rows: pl.DataFrame) -> pl.Series:

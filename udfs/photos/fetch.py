@@ -3,11 +3,13 @@
 import asyncio
 import re
 import time
-from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from email.utils import parsedate_to_datetime
+from functools import cache
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import uvloop
@@ -17,53 +19,93 @@ from divshift.config import Photos
 from divshift.errors import first_line
 from divshift.io import files
 from divshift.photos.statuses import Status
-from divshift.store import Store
 from divshift.udfs.photos.outcomes import Outcome, OutcomeWriter, check_image
-from divshift.udfs.photos.pace import LONGEST_PAUSE_S, WINDOW, Pace
+from divshift.udfs.photos.pace import LONGEST_PAUSE_S, Pace
 
 FIRST_PAUSE_S = 0.5
+WITNESSES = 5
+LOGIN = re.compile(r"//[^/\s]*@")
 SAFE_PATH = re.compile(r"(\w[\w .()-]*/)*[\w-]+\.\w+")
 
 
 Getter = Callable[[str], Awaitable[Outcome]]
 
 
-def fetch_photos(wanted: Iterator[tuple[int, str]], source: str, limits: Photos, store: Store) -> Counter[str]:
+def is_http(source: str) -> bool:
+    return source.startswith(("http://", "https://"))
+
+
+def fetch_photos(
+    wanted: Iterator[tuple[int, str]], source: str, limits: Photos, writer: OutcomeWriter, known: Sequence[str] = ()
+) -> Counter[str]:
     """Fetch each (photo id, path below the source). Returns how many ended with each status.
 
-    `limits` are this task's own.
+    `limits` are this task's own. If nearly all fail, and so do the paths that are `known` to exist, it stops.
     """
-    return uvloop.run(_fetch_all(wanted, source, limits, OutcomeWriter(store, source, limits.size)))
 
-
-async def _fetch_all(
-    wanted: Iterator[tuple[int, str]], source: str, limits: Photos, writer: OutcomeWriter
-) -> Counter[str]:
-    async def worker(from_source: Getter, from_host: Getter) -> None:
+    async def worker(get: Getter) -> None:
         for photo_id, path in wanted:
-            if is_address := "://" in path:
-                outcome = _refusal(path, limits.hosts) or await _with_retries(from_host, path, limits)
-            elif SAFE_PATH.fullmatch(path):  # It is made from the dump's text, which must not lead anywhere else.
-                outcome = await _with_retries(from_source, path, limits)
-            else:
-                outcome = Outcome(Status.NOT_FOUND, f"{path!r} is not a photo's path")
-            writer.add(photo_id, outcome)
-            pace.record(failed=is_http and not is_address and outcome.status is not Status.OK)
-            if pace.hopeless or pace.sent_away:
+            writer.add(photo_id, outcome := await get(path))
+            if outcome.status is Status.OK:
+                witnesses.append(path)
+            pace.record(failed=is_http(source) and "://" not in path and outcome.status is not Status.OK)
+            if pace.hopeless:
+                pace.start_anew()
+                pace.sent_away |= limits.max_failing < 1 and not (await _statuses(get, witnesses))[Status.OK]
+            if pace.sent_away:
                 return
 
-    is_http, pace = source.startswith(("http://", "https://")), Pace(limits.max_per_second)
+    async def fetch_all() -> None:
+        async with _getter(source, limits, pace) as get:
+            await asyncio.gather(*(worker(get) for _ in range(limits.connections)))
+
+    pace, witnesses = Pace(limits.max_per_second), deque(known, WITNESSES)
     try:
-        async with (
-            _http(f"{source.rstrip('/')}/", limits, pace) if is_http else _folder(source, limits, pace) as from_source,
-            _http("", limits, Pace(limits.max_per_second_on_hosts)) as from_host,
-        ):
-            await asyncio.gather(*(worker(from_source, from_host) for _ in range(limits.connections)))
-        if pace.hopeless:
-            writer.doubt_last(WINDOW + limits.connections)
+        uvloop.run(fetch_all())
     finally:
         writer.flush()
     return writer.counts
+
+
+def ask_again(paths: Sequence[str], source: str, limits: Photos) -> Counter[str]:
+    """How many of a few photos end with each status. None is kept."""
+
+    async def ask() -> Counter[str]:
+        async with _getter(source, limits, Pace(limits.max_per_second)) as get:
+            return await _statuses(get, paths)
+
+    return uvloop.run(ask())
+
+
+async def _statuses(get: Getter, paths: Iterable[str]) -> Counter[str]:
+    statuses = Counter(outcome.status.value for outcome in await asyncio.gather(*map(get, list(paths))))
+    del statuses[Status.NOT_ALLOWED]  # It was never asked for.
+    return statuses
+
+
+@asynccontextmanager
+async def _getter(source: str, limits: Photos, pace: Pace) -> AsyncIterator[Getter]:
+    async def get(path: str) -> Outcome:
+        if "://" in path:
+            return _refusal(path, limits.hosts) or await _with_retries(from_host, path, limits)
+        if SAFE_PATH.fullmatch(path):  # It is made from the dump's text, which must not lead anywhere else.
+            return await _with_retries(from_source, path, limits)
+        return Outcome(Status.NOT_FOUND, f"{path!r} is not a photo's path")
+
+    async with (
+        _http(f"{source.rstrip('/')}/", limits, pace)
+        if is_http(source)
+        else _folder(source, limits, pace) as from_source,
+        _http("", limits, Pace(limits.max_per_second_on_hosts)) as from_host,
+    ):
+        yield get
+
+
+@cache
+def _proxy(scheme: str, host: str) -> str | None:
+    """From HTTPS_PROXY and the like. aiohttp's own way would also send the passwords in ~/.netrc."""
+    proxy = None if proxy_bypass(host) else getproxies().get(scheme)
+    return proxy if not proxy or "://" in proxy else f"http://{proxy}"
 
 
 def _refusal(address: str, hosts: list[str]) -> Outcome | None:
@@ -90,7 +132,9 @@ async def _http(prefix: str, limits: Photos, pace: Pace) -> AsyncIterator[Getter
         if not await pace.wait_for_turn():
             return Outcome(Status.UNAVAILABLE, "the server asked for a long pause")
         try:
-            async with session.get(prefix + path, allow_redirects=False) as response:
+            scheme, _, host, _ = (prefix + path).split("/", 3)
+            proxy = _proxy(scheme.removesuffix(":"), host)
+            async with session.get(prefix + path, allow_redirects=False, proxy=proxy) as response:
                 if response.status != 200:
                     await response.content.read(1 << 16)  # Leaves the connection fit for the next request.
                     status = Status.NOT_FOUND if response.status in (403, 404, 410) else Status.UNAVAILABLE
@@ -103,7 +147,7 @@ async def _http(prefix: str, limits: Photos, pace: Pace) -> AsyncIterator[Getter
                     if len(body) > limits.max_megabytes * 1e6:
                         return Outcome(Status.TOO_LARGE, f"over {limits.max_megabytes:g} MB")
         except (aiohttp.ClientError, TimeoutError) as error:
-            return Outcome(Status.UNAVAILABLE, first_line(error))
+            return Outcome(Status.UNAVAILABLE, LOGIN.sub("//", first_line(error)))
         return check_image(bytes(body), limits)
 
     async with aiohttp.ClientSession(

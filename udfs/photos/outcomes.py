@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import polars as pl
+from upath import UPath
 
 from divshift.config import Photos
 from divshift.errors import first_line
@@ -44,11 +45,14 @@ def check_image(data: bytes, limits: Photos) -> Outcome:
 
 
 class OutcomeWriter:
-    """Gathers outcomes into files. A photo and its status are one row, so neither is ever without the other."""
+    """Gathers outcomes into files. A photo and its status are one row, so neither is ever without the other.
 
-    def __init__(self, store: Store, source: str, size: str) -> None:
+    Failures wait in a folder of their own, until the whole job has shown whether they are final.
+    """
+
+    def __init__(self, store: Store, source: str, size: str, failures: UPath) -> None:
         self.store, self.size, self.constants = store, size, {"source": source, "size": size}
-        self.counts = Counter[str]()
+        self.failures, self.counts = failures, Counter[str]()
         self._begin()
 
     def _begin(self) -> None:
@@ -65,18 +69,18 @@ class OutcomeWriter:
         if self.bytes > FILE_BYTES or time.monotonic() - self.began > SECONDS_PER_FILE:
             self.flush()
 
-    def doubt_last(self, count: int) -> None:
-        """A source that refuses everything says nothing final about any one photo."""
-        for row in self.rows[-count:]:
-            row["status"] = row["status"] if row["image"] else Status.UNAVAILABLE.value
-
     def flush(self) -> None:
-        if self.rows:
-            self.counts.update(row["status"] for row in self.rows)
-            name = f"{files.unique_name()}-{len(self.rows)}.parquet"
-            constants = {key: pl.lit(value) for key, value in (self.constants | {"file": name}).items()}
-            columns = {column: [row.get(column) for row in self.rows] for column in FETCHED}
-            rows = pl.DataFrame(columns, FETCHED).with_columns(**constants)
-            files.write_parquet(self.store.photos(self.size) / name, rows, compression="uncompressed", statistics=False)
-            write_checksums(self.store, self.size, name, rows)
+        self.counts.update(row["status"] for row in self.rows)
+        if fetched := [row for row in self.rows if row["image"]]:
+            write_checksums(self.store, self.size, *self._write(self.store.photos(self.size), fetched))
+        if failed := [row for row in self.rows if not row["image"]]:
+            self._write(self.failures, failed)
         self._begin()
+
+    def _write(self, folder: UPath, outcomes: list[dict[str, Any]]) -> tuple[str, pl.DataFrame]:
+        name = f"{files.unique_name()}-{len(outcomes)}.parquet"
+        constants = {key: pl.lit(value) for key, value in (self.constants | {"file": name}).items()}
+        columns = {column: [row.get(column) for row in outcomes] for column in FETCHED}
+        rows = pl.DataFrame(columns, FETCHED).with_columns(**constants)
+        files.write_parquet(folder / name, rows, compression="uncompressed", statistics=False)
+        return name, rows

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import deque
 
-# If this share of the last so many photos fail, the fault is the source's.
+# If this share of the last so many photos fail, the fault may be the source's.
 WINDOW, HOPELESS_SHARE = 500, 0.95
 # Requests may run this far ahead of their turn, since a sleep for each would cost more than the request.
 SLACK_S = 0.02
@@ -37,6 +37,9 @@ class Pace:
     def record(self, failed: bool) -> None:
         self.recent.append(failed)
         self.failures += failed - (len(self.recent) > WINDOW and self.recent.popleft())
+
+    def start_anew(self) -> None:
+        self.recent, self.failures = deque(), 0
 
     @property
     def hopeless(self) -> bool:

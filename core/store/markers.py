@@ -1,0 +1,29 @@
+"""A marker is a JSON file which says that the files beside it are whole."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import xxhash
+from upath import UPath
+
+from divshift.io import files, seal
+
+
+def write_marker(path: UPath, value: dict[str, Any], maybe_unsealed: Iterable[UPath] = ()) -> None:
+    """Once those files are on disk. It takes the `checksums` of the given ones that have none of their own."""
+    checksums = {files.below(path.parent, each): checksum(each) for each in maybe_unsealed if not _is_sealed(each)}
+    files.sync_folder(path.parent)
+    own = {key: each for key, each in value.items() if key != "checksums"}
+    files.write_json(path, own | ({"checksums": checksums} if checksums else {}))
+
+
+def checksum(path: UPath) -> str:
+    hasher = xxhash.xxh3_64()
+    with path.open("rb") as file:
+        while block := file.read(8 << 20):
+            hasher.update(block)
+    return hasher.hexdigest()
+
+
+def _is_sealed(path: UPath) -> bool:
+    return path.suffix == ".parquet" and seal.KEY.encode() in (files.footer(path).metadata or {})

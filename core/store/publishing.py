@@ -1,0 +1,77 @@
+"""Makes a release current, and keeps the history by which a rollback holds."""
+
+from collections.abc import Collection
+
+from divshift.errors import InputError, NotNow
+from divshift.io import files
+from divshift.store.pointer import Pointer
+from divshift.store.release import Release
+from divshift.store.store import FORMAT, Store
+
+
+def make_current(release: Release, seen: Pointer, going_back_from: Collection[Release] = ()) -> Release:
+    """`seen` is the pointer as it was when the work began. A run that has moved it since is not overruled."""
+    store = release.store
+    if seen.release != release.name:
+        left = [
+            {
+                "release": each.name,
+                "name": files.locate(each.dump).name,
+                "dump": each.dump_key,
+                "tables": each.tables_key,
+            }
+            for each in going_back_from
+        ]
+        gone = {release.name, *(each.name for each in going_back_from)}
+        content = {
+            "format": FORMAT,
+            "release": release.name,
+            "published": [*(name for name in store.published(seen) if name not in gone), release.name],
+            "rolled_back": [*(each for each in seen.rolled_back if each["tables"] != release.tables_key), *left],
+        }
+        if not seen.move(content):
+            rival = store.release()
+            if rival.manifest["key"] != release.manifest["key"]:
+                raise InputError(
+                    f"{store.root}: another run made {rival.name} current meanwhile. Both that and {release.name} "
+                    f"are whole. To have the latter, run `divshift promote {release.name}`."
+                )
+            release = rival
+    write_catalog(store)
+    return release
+
+
+def overrule(release: Release, seen: Pointer) -> Release:
+    """An operator's choice. `refresh` does not bring back the releases that it displaces."""
+    store, published = release.store, release.store.published(seen)
+    if release.name in published:
+        displaced = [store.release(name) for name in published[published.index(release.name) + 1 :]]
+    else:
+        displaced = [each for each in map(store.release, published) if each.dump_key == release.dump_key]
+        displaced += [store.release(name) for name in published if name > release.name]
+    return make_current(release, seen, {each.name: each for each in displaced}.values())
+
+
+def why_rolled_back(release: Release, pointer: Pointer) -> str | None:
+    """Another config or DivShift may build a bad dump under another name, so the dump counts too."""
+    current = release.store.release(pointer.release)
+    for each in pointer.rolled_back:
+        if each["tables"] == release.tables_key != current.tables_key:
+            return f"{each['release']}, which has the same tables, was rolled back"
+        if each["dump"] == release.dump_key != current.dump_key:
+            return f"{each['release']}, which is of the same dump, was rolled back"
+    return None
+
+
+def write_catalog(store: Store) -> None:
+    """The lists of the current release's files, and a copy of the pointer. A rival may publish meanwhile."""
+    for _ in range(5):
+        pointer = store.pointer()
+        for name, table in store.release(pointer.release).tables.items():
+            if not table.shared:
+                listing = "".join(f"{path}\n" for path in files.parquet_files(table.folder))
+                files.write_bytes(store.file_list(name) / "symlink.txt", listing.encode())
+        files.write_json(store.pointer_copy, pointer.content)
+        if store.pointer() == pointer:
+            return
+    raise NotNow(f"{store.root}: other runs keep changing its current release. Run this again.")

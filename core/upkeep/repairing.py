@@ -1,0 +1,154 @@
+"""Mends damaged files, or sets them aside so that the command which made them makes them again."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import polars as pl
+from upath import UPath
+
+from divshift.errors import DamagedFile
+from divshift.io import files
+from divshift.query.database import Database
+from divshift.store import Store, shards
+from divshift.store.publishing import write_catalog
+from divshift.store.schemas import SHARED
+
+
+@dataclass(frozen=True)
+class Repair:
+    path: UPath
+    cause: str
+    action: str
+    mended: bool = True  # If not, `action` says what is left to do.
+
+
+Done = tuple[str, bool]
+
+
+class Repairer:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        # By the start of a file's path. The order is that in which they need each other.
+        self.ways: dict[UPath, Callable[[UPath], Done]] = {
+            store.pointer_path: self._pointer,
+            **{store.root / table / "schema.parquet": self._schema for table in SHARED},
+            store.releases_folder: self._release,
+            store.tables["fetched"].folder: self._photos,
+            store.scans: self._scan,
+            store.shards: self._shards,
+            store.root / "runs": self._run,
+            **dict.fromkeys(
+                (store.tables[name].folder for name in ("results", "group_results", "ranges")), self._results
+            ),
+            store.pointer_copy: self._catalog,
+            store.root: self._remade_at_need,
+        }
+
+    def repair(self, faults: dict[UPath, str]) -> Iterator[Repair]:
+        left = dict(faults)
+        for start, way in self.ways.items():
+            for path in [path for path in left if start in (path, *path.parents)]:
+                yield Repair(path, left.pop(path), *way(path))
+
+    def _set_aside(self, path: UPath) -> None:
+        """Nothing is destroyed until `prune`."""
+        target = self.store.set_aside / files.unique_name() / files.below(self.store.root, path)
+        if path.exists():
+            if files.is_local(target):
+                target.parent.mkdir(parents=True)
+            path.fs.mv(path.path, target.path, recursive=path.is_dir())
+
+    def _top(self, folder: UPath, path: UPath) -> UPath:
+        return folder / files.below(folder, path).partition("/")[0]
+
+    def _pointer(self, path: UPath) -> Done:
+        self._set_aside(path)
+        with suppress(DamagedFile, FileNotFoundError):
+            if self.store.pointer().move(files.read_json(self.store.pointer_copy)):
+                return "restored from its copy", True
+        return "set aside. Choose a release with `divshift promote RELEASE`", False
+
+    def _catalog(self, path: UPath) -> Done:
+        files.remove(path)
+        if self.store.pointer().release:
+            write_catalog(self.store)
+        return "written again", True
+
+    def _schema(self, path: UPath) -> Done:
+        files.write_parquet(path, pl.DataFrame(schema=SHARED[path.parent.name]))
+        return "written again", True
+
+    def _release(self, path: UPath) -> Done:
+        folder = self._top(self.store.releases_folder, path)
+        if path.name in ("croissant.json", "held.json", "damaged.json"):
+            return self._remade_at_need(path)
+        if path.name != "manifest.json" and (folder / "manifest.json").exists():
+            files.write_json(folder / "damaged.json", {"file": files.below(folder, path)})
+            return "its release is marked, so that `divshift refresh` or `build` makes it anew", False
+        self._set_aside(folder)
+        if self.store.pointer().release == folder.name:
+            for each in (self.store.pointer_path, self.store.pointer_copy):
+                self._set_aside(each)
+        return "its release is set aside. Run `divshift refresh`, or `divshift promote` another", False
+
+    def _photos(self, path: UPath) -> Done:
+        self._set_aside(path)
+        files.remove(self.store.checksums(path.parent.name) / path.name)
+        return "set aside, and its photos asked for again", True
+
+    def _scan(self, path: UPath) -> Done:
+        for each in (self._top(self.store.scans, path) / "counts.json", self._top(self.store.scans, path)):
+            files.remove(each)
+        return "its scan is removed, and made again when needed", True
+
+    def _shards(self, path: UPath) -> Done:
+        release, kind, *inside = files.below(self.store.shards, path).split("/")
+        if len(inside) < 2:
+            return self._remade_at_need(path)
+        own = self.store.shards / release / kind / inside[0]
+        packs = [marker.parent for marker in self.store.shards.glob(f"*/{kind}/*/done.json")]
+        holders = dict(self._holders(path, packs)) if path.parent.name == "shards" else {own: pl.Series(dtype=pl.Int64)}
+        if path.parent.name == "shards" and holders and self._write_again(path, kind, pl.concat(holders.values())):
+            return "packed again", True
+        for pack in holders:
+            files.remove(pack / "done.json")
+        self._set_aside(path)
+        if kind.startswith("patches"):
+            return "its pack is withdrawn. Run `divshift patches`", False
+        return "its pack is withdrawn, and made again", True
+
+    def _holders(self, shard: UPath, packs: list[UPath]) -> Iterator[tuple[UPath, pl.Series]]:
+        """The packs whose index names it, with the photos that each has in it."""
+        for pack in packs:
+            with suppress(DamagedFile):
+                index = shards.read_index(self.store.shards, [pack])
+                if len(own := index.filter(shard=files.below(self.store.shards, shard))):
+                    yield pack, own["photo_id"]
+
+    def _write_again(self, shard: UPath, size: str, photo_ids: pl.Series) -> bool:
+        """From the files that its photos were fetched into, if those still have them all."""
+        wanted, query = photo_ids.unique(), "SELECT DISTINCT file FROM downloads WHERE size = ? AND photo_id IN ?"
+        if not self.store.release_names():
+            return False
+        names = Database(self.store.releases()[-1]).frame(query, [size, wanted.to_list()])["file"]
+        read = (files.read_parquet(self.store.photos(size) / name, shards.SCHEMA.names) for name in names)
+        found = [rows.filter(pl.col("photo_id").is_in(wanted.implode())).drop_nulls() for rows in read]
+        if not found or len(photos := pl.concat(found).unique("photo_id")) < len(wanted):
+            return False
+        shards.write_shard(shard, photos.sort(pl.col("photo_id").hash()).to_arrow(), synced=True)
+        return True
+
+    def _run(self, path: UPath) -> Done:
+        run = self._top(self.store.root / "runs", path).name
+        for each in (self.store.predictions(run), self.store.epochs(run), self.store.run(run)):
+            self._set_aside(each)
+        return "its run is set aside. Train it again", False
+
+    def _results(self, path: UPath) -> Done:
+        self._set_aside(path)
+        return "set aside. Run its study again", False
+
+    def _remade_at_need(self, path: UPath) -> Done:
+        self._set_aside(path)
+        return "set aside, since no command needs it", True

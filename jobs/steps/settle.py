@@ -1,0 +1,78 @@
+"""Judges a fetch as a whole, and only then records its failures: as they came, or as an outage's."""
+
+from collections import Counter
+from collections.abc import Callable
+from datetime import datetime
+
+import polars as pl
+from upath import UPath
+
+from divshift.config import Config
+from divshift.io import files
+from divshift.photos.statuses import OUTAGE, Status
+from divshift.query import sql
+from divshift.query.database import Database
+from divshift.store import Release, StoredTable
+from divshift.udfs.photos.fetch import is_http
+from divshift.udfs.photos.pace import HOPELESS_SHARE
+from divshift.upkeep.outage import Evidence, outage
+
+SAMPLE, MONTH_S = 40, 25 * 86_400
+# What a source that is down may answer. A photo can be too large or on an unlisted host only by its own fault.
+SEEMS_GONE = (Status.NOT_FOUND.value, Status.NOT_IMAGE.value)
+DOUBTFUL = (*SEEMS_GONE, Status.UNAVAILABLE.value)
+
+AskAgain = Callable[[list[int]], Counter[str]]
+
+
+def known_photos(release: Release, config: Config) -> list[int]:
+    """Some photos of the release that this source has given."""
+    query = f"""
+        SELECT photo_id FROM fetched SEMI JOIN photos USING (photo_id)
+        WHERE size = ? AND source = ? AND status = '{Status.OK}' ORDER BY hash(photo_id) LIMIT {SAMPLE}
+    """
+    return Database(release).frame(query, [config.photos.size, config.source.photos])["photo_id"].to_list()
+
+
+def settle(release: Release, config: Config, failures: UPath, began: datetime, ask_again: AskAgain) -> str | None:
+    """`failures` is where the job's tasks left theirs. Returns any signs of an outage."""
+    if not (paths := files.parquet_files(failures)):
+        return None
+    # A folder is read at once and in full, and may well hold only some of the photos.
+    hopeless_share = HOPELESS_SHARE if is_http(config.source.photos) else 1
+    signs = outage(_evidence(release, config, failures, began, ask_again), config.photos.max_failing, hopeless_share)
+    for path in paths:
+        rows = files.read_parquet(path)
+        if signs:
+            status = pl.when(pl.col("status").is_in(DOUBTFUL)).then(pl.lit(OUTAGE)).otherwise("status")
+            # The job's start is what later marks out the photos that were new to it.
+            rows = rows.with_columns(status=status, tried_at=pl.lit(began))
+        files.write_parquet(release.store.photos(config.photos.size) / path.name, rows)
+    files.remove(failures)
+    return signs
+
+
+def _evidence(release: Release, config: Config, failures: UPath, began: datetime, ask_again: AskAgain) -> Evidence:
+    database, failed = Database(release), sql.read_parquet(StoredTable(failures))
+    seems_gone = f"SELECT photo_id FROM {failed} WHERE status IN {SEEMS_GONE} ORDER BY hash(photo_id) LIMIT {SAMPLE}"
+    # A photo with a verdict of its own from an earlier job says nothing of this one.
+    counts = f"""
+        WITH history AS (
+            SELECT photo_id, min(tried_at) AS first, bool_or(status = '{Status.OK}') AS ok,
+                bool_or(status IN {DOUBTFUL}) AS judged
+            FROM fetched WHERE size = $1 GROUP BY 1
+        ), failing AS (
+            SELECT status, first FROM {failed} LEFT JOIN history USING (photo_id)
+            WHERE status IN {DOUBTFUL} AND judged IS NOT true
+        ), since AS (SELECT least($2, min(first)) AS start FROM failing),
+        earlier AS (SELECT history.* FROM history, since WHERE first < start AND (ok OR judged))
+        SELECT (SELECT count(*) FROM history, since WHERE ok AND first >= start) + count(*), count(*),
+            count(*) FILTER (status = '{Status.UNAVAILABLE}'),
+            (SELECT avg((NOT ok)::INT) FROM earlier WHERE epoch(first) > (SELECT epoch(max(first)) FROM earlier) - $3)
+        FROM failing
+    """
+    return Evidence(
+        ask_again(known_photos(release, config)),
+        ask_again(database.frame(seems_gone)["photo_id"].to_list()),
+        *database.frame(counts, [config.photos.size, began, MONTH_S]).row(0),
+    )
