@@ -70,10 +70,12 @@ def patches(
 
 def refresh(config: Place, store: Place, overrides: Sequence[str] = (), spark: SparkSession | None = None) -> Refreshed:
     """Build the newest dump if it is new, fetch its photos, and then make it current."""
-    done = refresh_job(_load(config, overrides), Store(store), spark)
-    if done.photos.complete and (done.is_new or not done.release.document("croissant").exists()):
-        write_card(done.release)
-    return done
+    # A config that cannot be read is a failure that `status` must tell of too.
+    with jobs.job(opened := Store(store), "refresh", unattended=True):
+        done = refresh_job(_load(config, overrides), opened, spark)
+        if done.photos.complete and (done.is_new or not done.release.document("croissant").exists()):
+            write_card(done.release)
+        return done
 
 
 def submit(master: str, job: Sequence[str], image: str | None = None, executors: int = 4) -> list[str]:

@@ -44,8 +44,10 @@ def serve(respond):
         server.requests, server.times, server.clients = Counter(), [], set()
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield server
-        server.shutdown()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 def from_folder(folder):
@@ -93,5 +95,7 @@ def flaky_proxy(port, drop_after):
     with Server(("127.0.0.1", 0), Handler) as proxy:
         proxy.drops, proxy.url = 0, f"http://127.0.0.1:{proxy.server_port}"
         threading.Thread(target=proxy.serve_forever, args=(0.02,), daemon=True).start()
-        yield proxy
-        proxy.shutdown()
+        try:
+            yield proxy
+        finally:
+            proxy.shutdown()

@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 from upath import UPath
 
 from divshift.config import TOP_CLASSES, TOP_CLASSES_AT_A_PLACE, Config, Patches
-from divshift.errors import InputError, some, suggest
+from divshift.errors import DamagedFile, InputError, first_line, some, suggest
 from divshift.identity import digest
 from divshift.io import files
 from divshift.query.partitions import TRAIN, VALIDATION
@@ -79,7 +79,10 @@ class Run:
         return logits.float().softmax(dim=1).topk(min(self.listed, len(self.classes)))
 
     def load(self, model: nn.Module, epoch: int) -> None:
-        model.load_state_dict(safetensors.torch.load(self._checkpoint(epoch).read_bytes()))
+        try:
+            model.load_state_dict(safetensors.torch.load(self._checkpoint(epoch).read_bytes()))
+        except safetensors.SafetensorError as error:
+            raise DamagedFile(self._checkpoint(epoch), first_line(error)) from None
 
     def resume(self, model: nn.Module, optimiser: Optimizer) -> None:
         """As they stood after the last whole epoch."""

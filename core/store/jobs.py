@@ -39,11 +39,8 @@ class Job:
         self.name = f"{self.began:%Y%m%dT%H%M%S%f}-{command}-{files.unique_name()[:4]}"
         self.row: dict[str, Any] = {"job": self.name, "command": command, "started_at": self.began, "stages": []}
         self.row["outcome"] = Outcome.RUNNING
-        self.lease, self.ended, self._saving = (
-            leases.Lease(store.leases, self.name, alone),
-            threading.Event(),
-            threading.RLock(),
-        )
+        self.lease = leases.Lease(store.leases, self.name, alone)
+        self.ended, self._saving = threading.Event(), threading.RLock()
 
     def note(self, release: Release | None = None, **values: Any) -> None:
         """Fill in some of its row, such as its `outcome` if that is not `done`."""

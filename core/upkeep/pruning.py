@@ -76,10 +76,8 @@ def _leftovers(store: Store, going: list[UPath]) -> list[UPath]:
 
 def _borrowed(store: Store, kept: dict[str, str]) -> dict[UPath, pl.Series]:
     own = {store.release(name).shards for name in kept}
-    packs, found = (
-        {marker.parent for folder in own for marker in folder.glob("*/*/done.json")},
-        dict[UPath, pl.Series](),
-    )
+    packs = {marker.parent for folder in own for marker in folder.glob("*/*/done.json")}
+    found = dict[UPath, pl.Series]()
     for pack in packs:
         for (name,), rows in shards.read_index(store.shards, [pack]).group_by("shard"):
             if (path := store.shards / str(name)).parent.parent not in packs:

@@ -15,7 +15,7 @@ PARTITIONS_LEEWAY = 5
 
 
 def reasons_to_hold(new: Release, old: Release, config: Config) -> list[str]:
-    """None if only the config differs, since whoever changed it meant to."""
+    """There are none if only the config differs, since whoever changed it meant to."""
     built = [settings(each.config(), Decides.SCAN, Decides.OBSERVATIONS, Decides.PARTITIONS) for each in (new, old)]
     if new.dump_key == old.dump_key and built[0] != built[1]:
         return []

@@ -62,10 +62,8 @@ class PolygonJoin:
         return self._save_questions("holders", part, list(questions))
 
     def _ask_for_distances(self, part: int) -> Counter[str]:
-        points, codes = (
-            files.read_parquet(self.parts[part], PLACE),
-            files.read_parquet(part_file(self.folder / "zoned", part)),
-        )
+        points = files.read_parquet(self.parts[part], PLACE)
+        codes = files.read_parquet(part_file(self.folder / "zoned", part))
         for locator, holders in zip(self.locators, self._answers("holders", part), strict=True):
             codes = locator.with_holders(codes, holders)
         write_task(self.folder / "held", codes, part, **files.PASSING)

@@ -40,7 +40,10 @@ def settle(release: Release, config: Config, failures: UPath, began: datetime, a
         return None
     # A folder is read at once and in full, and may well hold only some of the photos.
     hopeless_share = HOPELESS_SHARE if is_http(config.source.photos) else 1
-    signs = outage(_evidence(release, config, failures, began, ask_again), config.photos.max_failing, hopeless_share)
+    signs = None
+    if any(files.read_parquet(path, ["status"])["status"].is_in(DOUBTFUL).any() for path in paths):
+        seen = _evidence(release, config, failures, began, ask_again)
+        signs = outage(seen, config.photos.max_failing, hopeless_share)
     for path in paths:
         rows = files.read_parquet(path)
         if signs:

@@ -16,6 +16,10 @@ from tests.servers import free_port, serve, wait_for
 
 PROGRAMS, JOBS = Path(sys.executable).parent, Path(divshift.__file__).parent / "jobs"
 QUIET = ["--conf", "spark.driver.host=127.0.0.1", "--conf", "spark.ui.enabled=false"]
+YARN_NEEDS = [
+    "javax.xml.bind:jaxb-api:2.2.11",
+    *(f"org.bouncycastle:bc{part}-jdk18on:1.78.1" for part in ("prov", "pkix", "util")),
+]
 YARN_ADDRESSES = (
     *(f"resourcemanager.{part}address" for part in ("", "scheduler.", "resource-tracker.", "admin.", "webapp.")),
     *(f"nodemanager.{part}address" for part in ("", "localizer.", "webapp.")),
@@ -41,7 +45,7 @@ def test_a_profile_reaches_s3_and_a_clusters_sedona_sends_no_ping(s3, tmp_path):
 @pytest.mark.drill
 def test_the_printed_line_runs_on_yarn(world, store, cli, start, tmp_path):
     hadoop = next(jvm.spark_home().glob("jars/hadoop-client-api-*.jar")).stem.rpartition("-")[2]
-    (minicluster,) = jvm.fetch_jars([f"org.apache.hadoop:hadoop-client-minicluster:{hadoop}"])
+    jars = ":".join(map(str, jvm.fetch_jars([f"org.apache.hadoop:hadoop-client-minicluster:{hadoop}", *YARN_NEEDS])))
     settings = {name: f"127.0.0.1:{free_port()}" for name in YARN_ADDRESSES} | {
         "nodemanager.hostname": "127.0.0.1",
         "resourcemanager.scheduler.class": "org.apache.hadoop.yarn.server.resourcemanager.scheduler.fifo.FifoScheduler",
@@ -63,14 +67,17 @@ def test_the_printed_line_runs_on_yarn(world, store, cli, start, tmp_path):
     java += [
         f"-Dlog4j2.configurationFile={JOBS.parent}/conf/log4j2.properties",
         "-cp",
-        f"{conf}:{minicluster}:{jvm.spark_home()}/jars/*",
+        f"{conf}:{jars}:{jvm.spark_home()}/jars/*",
     ]
 
     with ExitStack() as stack:
+        daemons = []
         for daemon in ("resourcemanager.ResourceManager", "nodemanager.NodeManager"):
             command = [*java, f"org.apache.hadoop.yarn.server.{daemon}"]
-            stack.enter_context(
-                start(command, tmp_path / f"{daemon}.log", env=bare | {"SPARK_LOCAL_IP": "127.0.0.1"}, cwd=tmp_path)
+            daemons.append(
+                stack.enter_context(
+                    start(command, tmp_path / f"{daemon}.log", env=bare | {"SPARK_LOCAL_IP": "127.0.0.1"}, cwd=tmp_path)
+                )
             )
         wait_for(lambda: any((tmp_path / "local").iterdir()))
         line = cli("submit", "yarn", "--executors=2", "--", "refresh", world, "--store", tmp_path / "store").out
@@ -78,7 +85,8 @@ def test_the_printed_line_runs_on_yarn(world, store, cli, start, tmp_path):
         environment = os.environ | {"PATH": f"{PROGRAMS}:{os.environ['PATH']}", "HADOOP_CONF_DIR": str(conf)}
         command = [PROGRAMS / program, *QUIET, "--conf", f"spark.yarn.stagingDir={tmp_path}", *arguments]
         with start(command, tmp_path / "driver.log", env=environment, cwd=tmp_path) as driver:
-            assert driver.wait(600) == 0, (tmp_path / "driver.log").read_text()[-4000:]
+            wait_for(lambda: any(each.poll() is not None for each in (driver, *daemons)), 600)
+            assert driver.poll() == 0, (tmp_path / "driver.log").read_text()[-4000:]
     launches = "".join(path.read_text() for path in tmp_path.glob("logs/*/*/launch_container.sh"))
     assert launches.count("--cores 4") == 2
     assert_same_tables(store, tmp_path / "store")

@@ -37,9 +37,7 @@ MISTAKES = {
     "syntax": (None, ["partitions.odd.where=hfi >"], "partitions.odd: Spark cannot use 'hfi >'"),
     "name": (None, ["partitions.odd.where=hif > 1"], "`hif`"),
     "chance": (None, ["partitions.odd.where=rand() < 0.5"], "differs from run to run"),
-    "at run time": (None, ["partitions.odd.where=assert_true(hfi < 0) IS NULL"], "partitions.odd: it fails on some"),
-    "long name": (None, [f"partitions.{'x' * 300}.where=true"], "has too long a name"),
-    "long value": (None, ['partitions."z*".each=repeat(region, 300)'], "has too long a name"),
+    "long name": (None, [f"partitions.{'x' * 300}.where=year > 0"], "has too long a name"),
     "region": (None, ["regions.keep=['AX']"], "no polygon is named AX"),
     "nothing kept": (None, ["filters.years=[1990, 1991]"], "too_recent: 300 (see filters.years)"),
 }
@@ -56,6 +54,19 @@ def test_refused(mistake, cli, store, tmp_path):
     assert message in refusal.err
     assert "Traceback" not in refusal.err
     assert snapshot(copy) == before
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ("odd.where=assert_true(hfi < 0) IS NULL", "partitions.odd: it fails on some observations"),
+        ('"z*".each=repeat(region, 300)', "has too long a name"),
+    ],
+)
+def test_a_rule_that_fails_on_the_rows_is_named(rule, message, cli, spark, tmp_path):
+    refusal = cli("build", write_inputs(tmp_path, ROWS), "--store", tmp_path / "s", f"--set=partitions.{rule}", code=2)
+    assert message in refusal.err.splitlines()[-1]
+    assert not list(tmp_path.glob("s/releases/*"))
 
 
 def test_no_java(tmp_path):

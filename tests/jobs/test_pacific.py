@@ -53,7 +53,7 @@ def test_points_are_geoparquet_in_wgs84(pacific):
     import geopandas
 
     file = next(pacific.glob("releases/*/observations/region=US-CA/*.parquet"))
-    assert "crs" not in json.loads(pq.read_metadata(file).metadata[b"geo"])["columns"]["geometry"]
+    assert json.loads(pq.read_metadata(file).metadata[b"geo"])["columns"]["geometry"]["crs"]["id"]["code"] == 4326
     points = geopandas.read_parquet(file)
     assert (points.geometry.x == points.longitude).all()
 

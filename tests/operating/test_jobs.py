@@ -54,6 +54,11 @@ def test_nothing_is_removed_from_under_another_job(operator):
     assert "Scanning the dump" in max(operator.store.glob("logs/*refresh*")).read_text()
 
 
+def test_a_schedule_with_a_broken_config_is_not_silent(operator):
+    operator.refresh("--set=filters.yeers=1", code=2)
+    assert operator.states(code=2)["refresh"] == "failed"
+
+
 def test_a_job_waits_for_pruning(operator):
     with another_job(operator.store, alone=True) as finish:
         threading.Timer(1, finish.set).start()

@@ -1,6 +1,8 @@
 import shutil
+from pathlib import Path
 
 import polars as pl
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from upath import UPath
@@ -90,3 +92,12 @@ def test_a_marker_follows_its_files_to_the_disk(operator, monkeypatch):
     operator.new_dump(20261127)
     operator.refresh()
     assert markers == ["counts.json", "manifest.json", "done.json"]
+
+
+@pytest.mark.parametrize("reader", ["petastorm", "arrow"])
+@pytest.mark.parametrize("spoil", [cut_short, Path.unlink])
+def test_training_names_a_damaged_shard(reader, spoil, operator):
+    for shard in operator.store.glob("cache/shards/*/small/*/shards/*"):
+        spoil(shard)
+    refusal = operator.run("train", "random", "--frozen", f"--set=training.reader={reader}", code=2)
+    assert "verify --repair" in refusal.err

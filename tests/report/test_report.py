@@ -81,6 +81,9 @@ def test_croissant_validates_and_loads(cli, copy):
     benchmark = divshift.open(copy)
     dataset = mlcroissant.Dataset(benchmark.release.folder / "croissant.json")
     assert dataset.metadata.issues.errors == dataset.metadata.issues.warnings == set()
+    assert dataset.metadata.url == f"file://{benchmark.release.folder.path}"
+    assert dataset.metadata.creators[0].name == "DivShift"
+    assert "https://creativecommons.org/licenses/by-nc/4.0/" in dataset.metadata.license
     regions = pl.Series([row["observations/region"].decode() for row in dataset.records("observations")])
     assert regions.sort().to_list() == benchmark.frame("SELECT region FROM observations ORDER BY 1")["region"].to_list()
     assert "This data is synthetic" in (benchmark.release.folder / "README.md").read_text()

@@ -100,3 +100,14 @@ def test_its_runs_and_photos_are_used_and_it_goes_on_to_a_new_release(old, world
     assert "0 in 0 shards" in said
     assert len(next(iter(divshift.open(old).dataset("modified")))) == 3
     assert "0 species in" in cli("diff", "--store", old).out
+
+
+def test_it_is_verified_refreshed_and_rolled_back_to(old, world, cli, spark):
+    first = divshift.open(old).release.name
+    assert "have no checksum" in cli("verify", "--store", old).out
+    cli("refresh", world, "--store", old)
+    assert divshift.open(old).release.name != first
+    assert first in cli("rollback", "--store", old).out
+    assert "was rolled back" in cli("refresh", world, "--store", old).out
+    cli("prune", "--keep=1", "--store", old)
+    cli("verify", "--store", old)

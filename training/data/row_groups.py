@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
-from divshift.errors import InputError
+from divshift.errors import DamagedFile, InputError
 from divshift.io import files
 from divshift.io.threads import map_ahead
 
@@ -34,9 +34,17 @@ def read_row_groups(shards: Sequence[UPath], reader: str) -> Iterator[RowGroup]:
     """Each shard's photo ids and images, in the order given."""
     if shards:
         in_flight = 1 if files.is_local(shards[0]) else min(REMOTE_IN_FLIGHT, len(shards))
-        yield from (
-            _through_petastorm(shards, in_flight) if reader == "petastorm" else map_ahead(_read, shards, in_flight)
-        )
+        try:
+            yield from (
+                _through_petastorm(shards, in_flight) if reader == "petastorm" else map_ahead(_read, shards, in_flight)
+            )
+        except (pa.ArrowInvalid, OSError):
+            # Neither reader says which it was.
+            for shard in shards:
+                if not shard.exists():
+                    raise DamagedFile(shard, "it is missing") from None
+                files.footer(shard)
+            raise
 
 
 def _through_petastorm(shards: Sequence[UPath], in_flight: int) -> Iterator[RowGroup]:
