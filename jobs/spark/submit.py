@@ -25,11 +25,11 @@ def submit_command(master: str, job: str, arguments: Sequence[str], image: str |
     if job not in JOBS:
         raise InputError(f"There is no Spark job {job}. {suggest(job, JOBS)}")
     script = f"{job.replace('-', '_')}.py"
-    settings = {"spark.executor.memory": "2g", "spark.driver.memory": "4g"}
+    settings = {"spark.executor.memory": "4g", "spark.driver.memory": "4g"}
     if master.startswith(("yarn", "k8s://")):
         # Python's workers keep their rows outside the JVM's heap. By default, YARN gives 8 GB and 4 cores at most.
-        settings |= {"spark.executor.memoryOverhead": "6g", "spark.executor.cores": "4"}
-        settings["spark.executor.instances"] = str(executors)
+        sizes = {"memory": "2g", "memoryOverhead": "6g", "cores": "4", "instances": str(executors)}
+        settings |= {f"spark.executor.{key}": value for key, value in sizes.items()}
     options: list[str] = []
     if master.startswith("k8s://"):
         if not image:
