@@ -167,7 +167,8 @@ class Store:
     @contextmanager
     def draft(self) -> Iterator[Draft]:
         """A folder to build a release in. Unless it is published, nothing of it remains."""
-        draft = Draft(self, f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{files.unique_name()[:6]}")
+        # Names are in order of age, even within a second.
+        draft = Draft(self, f"{datetime.now(UTC):%Y%m%dT%H%M%S-%f}"[:-3] + files.unique_name()[:3])
         try:
             yield draft
         except BaseException:

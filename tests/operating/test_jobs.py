@@ -59,6 +59,15 @@ def test_a_schedule_with_a_broken_config_is_not_silent(operator):
     assert operator.states(code=2)["refresh"] == "failed"
 
 
+def test_releases_of_one_second_are_named_in_order(tmp_path):
+    names = []
+    for _ in range(20):
+        with Store(tmp_path).draft() as draft:
+            names.append(draft.name)
+        time.sleep(0.002)
+    assert names == sorted(names)
+
+
 def test_a_job_waits_for_pruning(operator):
     with another_job(operator.store, alone=True) as finish:
         threading.Timer(1, finish.set).start()
