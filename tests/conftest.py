@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import settings
 
-from divshift.cli.main import main
+from divshift.cli.main import main, tune_torch
 from tests.inputs import SHARED, SMALL_RECIPE
 
+tune_torch()
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "SPARK_LOCAL_IP": "127.0.0.1"}
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
