@@ -1,5 +1,6 @@
 """Servers on loopback."""
 
+import random
 import socket
 import threading
 import time
@@ -58,9 +59,14 @@ def from_folder(folder):
     return respond
 
 
+# Below those that the kernel gives to outgoing connections, one of which could take a port before its server does.
+PORTS = iter(random.sample(range(20_000, 32_000), 1000))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(PORTS))):
+            return port
 
 
 def wait_for(condition, seconds=120):
