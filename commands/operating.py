@@ -30,7 +30,7 @@ class Checked:
     @property
     def whole(self) -> bool:
         """Now, after any repairs."""
-        return sum(each.mended for each in self.repairs) >= max(len(self.found.faults), len(self.repairs))
+        return all(each.mended for each in self.repairs) if self.repairs else not self.found.faults
 
 
 def layers(folder: str | Path = "layers") -> tuple[Path, list[str]]:

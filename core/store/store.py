@@ -78,6 +78,10 @@ class Store:
     def exists(self) -> bool:
         return self.releases_folder.exists() or self.tables["jobs"].folder.exists()
 
+    def check_exists(self) -> None:
+        if not self.exists():
+            self.release()  # It says what is lacking.
+
     def check_writable(self) -> None:
         if found := WILDCARDS.search(self.root.path):
             raise InputError(f"{self.root}: a store's path cannot hold {found[0]}. Move it, or choose another --store.")

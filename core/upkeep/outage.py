@@ -3,8 +3,6 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from scipy.stats import binom
-
 from divshift.photos.statuses import Status
 
 # Fewer failures than this, or as many as chance would give this often, are no outage.
@@ -43,4 +41,6 @@ def outage(seen: Evidence, max_failing: float, hopeless_share: float) -> str | N
 
 
 def _beyond(failed: int, tried: int, share: float) -> bool:
+    from scipy.stats import binom  # Slow to load, and most jobs have no failures to judge.
+
     return failed >= FEWEST and share < 1 and bool(binom.sf(failed - 1, tried, share) < CHANCE)

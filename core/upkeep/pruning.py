@@ -71,7 +71,8 @@ def _leftovers(store: Store, going: list[UPath]) -> list[UPath]:
     # Only a disk has files that are half written.
     partial = store.root.rglob(".*.partial") if files.is_local(store.root) else ()
     found = [*unfinished_builds(store), *packs, store.unsettled, store.set_aside, *partial]
-    return [path for path in found if {*going, *found}.isdisjoint(path.parents)]
+    whole_folders = {*going, *found}
+    return [path for path in found if whole_folders.isdisjoint(path.parents)]
 
 
 def _borrowed(store: Store, kept: dict[str, str]) -> dict[UPath, pl.Series]:

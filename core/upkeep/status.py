@@ -40,8 +40,7 @@ def health(lines: Iterable[Line]) -> Health:
 
 
 def status(store: Store) -> Iterator[Line]:
-    if not store.exists():
-        store.release()
+    store.check_exists()
     yield from _unless_damaged("jobs", partial(_jobs, store))
     yield from _unless_damaged("store", partial(_releases, store))
 

@@ -27,8 +27,7 @@ class Verified:
 
 
 def verify(store: Store) -> Verified:
-    if not store.exists():
-        store.release()
+    store.check_exists()
     paths, faults = _stored_files(store), dict[UPath, str]()
     listed, unsealed = _listed_checksums(paths), 0
     with progress.step("Checking files", minor=True) as step:
