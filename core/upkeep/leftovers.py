@@ -9,7 +9,10 @@ from divshift.store.jobs import running_job
 
 def unfinished_builds(store: Store) -> list[UPath]:
     """Releases with no manifest, and scans that are unfinished or superseded."""
-    return [*store.drafts(), *(scan for scan in store.scans.glob("*") if not (scan / "counts.json").exists())]
+    # The current release is no killed build, even if it has lost its manifest.
+    current = store.pointer().release
+    drafts = [draft for draft in store.drafts() if draft.name != current]
+    return [*drafts, *(scan for scan in store.scans.glob("*") if not (scan / "counts.json").exists())]
 
 
 def sweep(store: Store) -> None:

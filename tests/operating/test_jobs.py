@@ -15,6 +15,7 @@ from divshift import commands
 from divshift.jobs.spark.resources import affordable_cores
 from divshift.store import Store
 from divshift.store.jobs import job
+from divshift.upkeep.leftovers import sweep
 from tests.inputs import observation, write_inputs
 from tests.servers import wait_for
 
@@ -66,6 +67,15 @@ def test_releases_of_one_second_are_named_in_order(tmp_path):
             names.append(draft.name)
         time.sleep(0.002)
     assert names == sorted(names)
+
+
+def test_a_current_release_that_lost_its_manifest_is_not_swept_away(operator):
+    release, killed = (operator.store / "releases" / name for name in (operator.first, "20200101T000000-killed"))
+    (release / "manifest.json").unlink()
+    killed.mkdir()
+    with job(store := Store(operator.store), "build"):
+        sweep(store)
+    assert (release.exists(), killed.exists()) == (True, False)
 
 
 def test_a_job_waits_for_pruning(operator):
