@@ -31,10 +31,16 @@ def submission(
 
 
 def species_range(
-    species: Annotated[str, Argument(help="A name or an id.", metavar="SPECIES")], store: StoreOption, run: RunOption
+    species: Annotated[str, Argument(help="A name or an id.", metavar="SPECIES")],
+    store: StoreOption,
+    run: RunOption,
+    cell_km: Annotated[float | None, Option(min=0.001, max=5000, help="By default, it suits the area.")] = None,
 ) -> None:
-    """Map a species' predicted range in the report."""
-    print(f"The report is {commands.species_range(species, store, run)[1]}")
+    """Map a species' predicted range, in the report and as a GeoTIFF."""
+    mapped = commands.species_range(species, store, run, cell_km)
+    masked = mapped.rows["probability"].null_count()
+    print(f"{masked:,} of {len(mapped.rows):,} cells are masked, as a layer there is outside the training range.")
+    print(f"The GeoTIFF is {mapped.geotiff}\nThe report is {mapped.report}")
 
 
 def open_set(

@@ -8,7 +8,7 @@ from itertools import chain
 
 from typer import Typer
 
-from divshift.cli import challenges, data, models, operating
+from divshift.cli import auditing, challenges, data, models, operating
 from divshift.cli.stopping import stop_on_signals
 from divshift.errors import InputError, NotNow, first_line
 
@@ -27,7 +27,8 @@ app = Typer(
     rich_markup_mode=None,
 )
 COMMANDS: Sequence[Sequence[Callable[..., None]]] = (
-    (operating.demo, data.build, data.photos, models.train, models.study, models.report, models.score, data.sql),
+    (auditing.audit, operating.demo),
+    (data.build, data.photos, models.train, models.study, models.report, models.score, data.sql),
     (challenges.predict, challenges.open_set, challenges.patches, challenges.submission, challenges.species_range),
     (operating.layers, operating.check, operating.refresh, operating.status, operating.diff),
     (operating.promote, operating.rollback, operating.verify, operating.prune),

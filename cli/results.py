@@ -35,12 +35,16 @@ def show_distances(measured: Measured) -> None:
     print(f"\nThe report is {measured.report}")
 
 
+def show_findings(findings: list[tuple[str, str]]) -> None:
+    for claim, figures in findings:
+        print(f"\n{printable(claim)}\n{fill(printable(figures), WIDTH, initial_indent='  ', subsequent_indent='  ')}")
+
+
 def show_study(measured: Measured) -> None:
     """The findings, and a line for each pair that was compared."""
     studied = measured.studied
     print(printable(f"Results for {studied.recipe}"))
-    for claim, figures in measured.findings:
-        print(f"\n{printable(claim)}\n{fill(printable(figures), WIDTH, initial_indent='  ', subsequent_indent='  ')}")
+    show_findings(measured.findings)
     if len(rows := studied.compared):
         print(
             f"\nMatched {studied.accuracy}. An interval is the pair's own; a finding allows for all its bias's pairs."

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 def show_release(release: Release) -> None:
+    from divshift.udfs.sources.cleaning import heavy_filters
+
     manifest, rows = release.manifest, release.manifest["rows"]
     benchmark = divshift.open(release.store.root, release.name)
     funnel = benchmark.frame("SELECT reason, observations FROM funnel WHERE observations > 0 ORDER BY step")
@@ -36,7 +38,7 @@ def show_release(release: Release) -> None:
     if snapped := [f"{count:,} in {name}" for name, count in manifest.get("snapped", {}).items() if count]:
         print(fill(f"Observations in no polygon, which were snapped to the nearest: {'; '.join(snapped)}.", 110))
     for event in manifest["config"]["events"]:
-        query = f'SELECT DISTINCT year FROM observations WHERE "{event}" IS NULL ORDER BY year'
+        query = f'SELECT DISTINCT year FROM observations WHERE "{event}" IS NULL AND year NOTNULL ORDER BY year'
         if years := ", ".join(map(str, benchmark.frame(query)["year"])):
             print(f"events.{event} has no dates in {years}. Those years are neither in it nor out of it.")
     years = manifest["config"]["filters"]["years"]
@@ -44,6 +46,8 @@ def show_release(release: Release) -> None:
         print(
             f"{recent:,} observations after {years[1]} were left out. filters.years = [{years[0]}] leaves the end open."
         )
+    for sentence in heavy_filters(dict(funnel.iter_rows())):
+        print(sentence)
     if rows["malformed"]:
         print(f"{rows['malformed']:,} malformed rows were left out. List them with: divshift sql 'FROM malformed'")
     counts = ", ".join(f"{rows[table]:,} {table}" for table in ("observations", "photos", "species"))

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 MODULES = {
+    "auditing": ["audit"],
     "building": ["build", "import_nawc", "import_plantclef", "photos", "patches", "refresh", "submit"],
     "checking": ["check"],
     "first_run": ["demo", "setup"],
@@ -19,6 +20,7 @@ MODULES = {
 }
 
 if TYPE_CHECKING:
+    from divshift.commands.auditing import *  # noqa: F403
     from divshift.commands.building import *  # noqa: F403
     from divshift.commands.checking import *  # noqa: F403
     from divshift.commands.first_run import *  # noqa: F403

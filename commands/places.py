@@ -1,20 +1,33 @@
 """The commands for models of which species live at a place."""
 
+from dataclasses import dataclass
+
+import numpy as np
 import polars as pl
 from upath import UPath
 
-from divshift import identity
 from divshift.errors import InputError, suggest
 from divshift.io import files
 from divshift.io.files import Place
 from divshift.query.database import Database
-from divshift.query.partitions import OBSERVATION_NUMBER, Partitions
+from divshift.query.partitions import OBSERVATION_NUMBER, TRAIN, Partitions
+from divshift.query.sql import identifier
 from divshift.stats.challenges.geolifeclef import write_submission
+from divshift.stats.task import Task
 from divshift.store import Release, Store
 from divshift.store.schemas import RANGES
 from divshift.tables.species_names import match_species
 from divshift.training.run import find_run
 from divshift.training.trainer import Trainer
+
+RANGE_CELLS = 20_000
+
+
+@dataclass(frozen=True)
+class Range:
+    rows: pl.DataFrame  # Of `ranges`.
+    report: UPath
+    geotiff: UPath
 
 
 def submission(output: Place, store: Place, run: str, partition: str | None = None) -> int:
@@ -29,10 +42,11 @@ def submission(output: Place, store: Place, run: str, partition: str | None = No
     return len(places)
 
 
-def species_range(species: str, store: Place, run: str) -> tuple[pl.DataFrame, UPath]:
-    """Map a species' predicted range. Returns its rows of `ranges`, and the report that shows them."""
-    from divshift.report.charts.maps import Atlas
+def species_range(species: str, store: Place, run: str, cell_km: float | None = None) -> Range:
+    """Map a species' predicted range, in the report and as a GeoTIFF."""
     from divshift.report.page import write_report
+    from divshift.udfs.audit.area import area_of
+    from divshift.udfs.audit.gis_files import write_geotiff
 
     release, config, task = find_run(Store(store), run, of_places=True)
     if config.training.inputs == "patches":
@@ -44,25 +58,41 @@ def species_range(species: str, store: Place, run: str) -> tuple[pl.DataFrame, U
     }
     if (label := match_species(pl.Series([species]), names).item()) not in names:
         raise InputError(f"{run}: it has not learnt {species}. {suggest(species, names.values())}")
-    points = Atlas(database).land_points()
-    found = trainer.predict_at(task, with_covariates(release, points))
+    area = area_of(database, RANGE_CELLS, cell_km)
+    points = with_covariates(release, area.lattice(np.empty(0, np.int64), None).points)
+    found = trainer.predict_at(task, points)
     chances = found.explode("classes", "scores").group_by("photo_id").agg(pl.col("scores").filter(classes=label).sum())
-    constants = {"release": pl.lit(release.name), "run": pl.lit(model.name), "species": pl.lit(names[label])}
-    rows = points.with_columns(**constants, probability=chances.sort("photo_id")["scores"].cast(pl.Float64))
-    files.write_parquet(release.rows_in("ranges") / f"{label}-{model.name}.parquet", rows := rows.select(list(RANGES)))
-    return rows, write_report(database)
+    size = area.grid.cell_m / 1000
+    constants = {"release": release.name, "run": model.name, "species": names[label], "cell_km": size}
+    rows = points.with_columns(
+        probability=pl.when(_is_like_training(database, task)).then(
+            chances.sort("photo_id")["scores"].cast(pl.Float64)
+        ),
+        **{column: pl.lit(value) for column, value in constants.items()},
+    )
+    stem = release.rows_in("ranges") / f"{label}-{model.name}-{size:g}km"
+    files.write_parquet(stem.with_name(f"{stem.name}.parquet"), rows.select(list(RANGES)))
+    write_geotiff(geotiff := release.report / "ranges" / f"{stem.name}.tif", rows, ["probability"], area.grid)
+    return Range(rows.select(list(RANGES)), write_report(database), geotiff)
 
 
 def with_covariates(release: Release, points: pl.DataFrame) -> pl.DataFrame:
     """Sample the layers that the release was built from."""
     if not release.covariates:
         return points
-    from divshift.udfs.layers.layers import open_layers, with_values
+    from divshift.udfs.layers.as_built import layers_as_built
+    from divshift.udfs.layers.layers import with_values
 
-    entries = ((pattern, own) for pattern, own in release.config().layers.items() if own.kind or not own.field)
-    layers = [layer for entry in entries for layer in open_layers(*entry) if layer.name in release.covariates]
-    if "tables_key" in release.manifest:  # Format 1 did not record its inputs' contents.
-        now = identity.contents(path for layer in layers for path in layer.files())
-        if changed := [path for path, contents in now.items() if release.manifest["inputs"].get(path) != contents]:
-            raise InputError(f"{changed[0]}: it has changed since {release.name} was built. Build and train again.")
-    return with_values(points.select("longitude", "latitude"), layers)
+    entries = dict.fromkeys(map(release.config().layer_entry, release.covariates))
+    return with_values(points, [layer for entry in entries for layer in layers_as_built(release, entry)])
+
+
+def _is_like_training(database: Database, task: Task) -> pl.Expr:
+    """Whether every layer is within the range of the training places' values (Elith et al. 2010)."""
+    layers = database.release.covariates
+    query = f"SELECT {', '.join([f'{OBSERVATION_NUMBER} AS photo_id', *map(identifier, layers)])} FROM observations"
+    seen = database.frame(query).join(task.photos.filter(TRAIN), on="photo_id", how="semi")
+    within = (
+        pl.col(name).is_between(seen[name].min(), seen[name].max()).fill_null(seen[name].has_nulls()) for name in layers
+    )
+    return pl.all_horizontal(True, *within)

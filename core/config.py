@@ -1,5 +1,6 @@
 """Every config key, with its type, its bounds and what it decides. The paper's values are in the `nawc` preset."""
 
+import math
 from datetime import date
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
@@ -21,9 +22,14 @@ from divshift.identity import PLACE, Decides, digest, settings
 TOP_CLASSES, TOP_CLASSES_AT_A_PLACE = 30, 150
 # Many species live at one place, so a model of places is judged by this many guesses.
 GUESSES_AT_A_PLACE = 30
+EVERY_TAXON = "Life"
+# The one region of a boundary that names none, or of a config with no boundary.
+STUDY_AREA = "study_area"
+YEAR = "{year}"
 
 Share = Annotated[float, Field(ge=0, le=1)]
 SnapMetres = Annotated[float, Field(ge=0, le=100_000)]
+ThinMetres = Annotated[float, Field(ge=1, le=1_000_000)]
 Grade = Literal["research", "needs_id", "casual"]
 DateOrder = Literal["dmy", "mdy"]
 CellGrid = Literal["equal_area", "geolifeclef"]
@@ -35,6 +41,11 @@ def _known_encoding(name: str) -> str:
     except LookupError:
         raise ValueError('it should be an encoding, such as "cp1252", "latin-1" or "utf-16"') from None
     return name
+
+
+def _none_if_endless(limit: float | None) -> float | None:
+    """TOML has no null, and JSON no infinity."""
+    return None if limit == math.inf else limit
 
 
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
@@ -54,12 +65,13 @@ class SourceConfig(Section):
     date_order: Annotated[DateOrder | None, Decides.SCAN] = None
     encoding: Annotated[Encoding | None, Decides.SCAN] = None
     columns: Annotated[dict[str, str], Decides.SCAN] = {}
+    keep: Annotated[list[str], Decides.SCAN] = []
     synthetic: Annotated[bool, Decides.MANIFEST] = False
 
 
 class Filters(Section):
     grades: Annotated[list[Grade], Decides.SCAN]
-    max_accuracy_m: Annotated[PositiveFloat, Decides.SCAN]
+    max_accuracy_m: Annotated[PositiveFloat | None, AfterValidator(_none_if_endless), Decides.SCAN]
     keep_blank_accuracy: Annotated[bool, Decides.SCAN] = False
     years: Annotated[list[Annotated[int, Field(ge=1600, le=9999)]], Field(max_length=2), Decides.SCAN]
     taxon: Annotated[int | str, Decides.SCAN]
@@ -73,9 +85,17 @@ class Filters(Section):
             raise ValueError("years runs backwards; write [first, last]")
         return self
 
+    @property
+    def takes_every_taxon(self) -> bool:
+        return str(self.taxon).lower() == EVERY_TAXON.lower()
+
+    @property
+    def needs_accuracy(self) -> bool:
+        return self.max_accuracy_m is not None and not self.keep_blank_accuracy
+
 
 class LayerConfig(Section):
-    """Unless it names its `kind`, it is polygons if it has a `field`, and otherwise a raster."""
+    """Unless it names its `kind`, its other keys say which it is."""
 
     path: Annotated[str, Decides.OBSERVATIONS, PLACE]
     kind: Annotated[str | None, Decides.OBSERVATIONS] = None
@@ -86,17 +106,42 @@ class LayerConfig(Section):
     encoding: Annotated[Encoding | None, Decides.OBSERVATIONS] = None
     snap_m: Annotated[SnapMetres | None, Decides.OBSERVATIONS] = None
     nodata: Annotated[list[float], Decides.OBSERVATIONS] = []
+    distance: Annotated[bool, Decides.OBSERVATIONS] = False
+    buffer_m: Annotated[PositiveFloat | None, Decides.OBSERVATIONS] = None
+    classes: Annotated[bool | None, Decides.OBSERVATIONS] = None
     water: Annotated[list[int | str], Decides.RESULTS] = []
+    labels: Annotated[dict[str, str], Decides.AUDIT] = {}
+
+    @model_validator(mode="after")
+    def _asks_one_thing(self) -> Self:
+        if sum(map(bool, (self.field, self.distance, self.buffer_m))) > 1:
+            raise ValueError("field, distance and buffer_m exclude each other. Write a layer for each")
+        if self.field and YEAR in self.path:
+            raise ValueError(f"polygons cannot be taken by {YEAR}. Write a layer for each year")
+        return self
+
+    def label(self, value: object) -> str:
+        """What to call one of its values."""
+        text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+        return self.labels.get(text, text)
 
 
 class Regions(Section):
-    path: Annotated[str, Decides.SCAN, PLACE]
-    field: Annotated[str, Decides.SCAN]
+    """With no `path`, every place is kept. With no `field`, the polygons are one region."""
+
+    path: Annotated[str | None, Decides.SCAN, PLACE]
+    field: Annotated[str | None, Decides.SCAN] = None
     table: Annotated[str | None, Decides.SCAN] = None
     crs: Annotated[str | None, Decides.SCAN] = None
     encoding: Annotated[Encoding | None, Decides.SCAN] = None
     snap_m: Annotated[SnapMetres, Decides.SCAN] = 0
-    keep: Annotated[list[Annotated[str, Field(coerce_numbers_to_str=True)]], Field(min_length=1), Decides.SCAN]
+    # If it is empty, the build fills in every region of the file.
+    keep: Annotated[list[Annotated[str, Field(coerce_numbers_to_str=True)]], Decides.SCAN] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_if_unnamed(cls, given: Any) -> Any:
+        return {"keep": [STUDY_AREA]} | given if isinstance(given, dict) and not given.get("field") else given
 
 
 class Split(Section):
@@ -138,7 +183,12 @@ class Inat2021Sampler(Section):
     train: PositiveInt | None = None
 
 
-Sampler = CapSampler | BlocksSampler | ImagenetSampler | Inat2021Sampler
+class ThinSampler(Section):
+    name: Literal["thin"]
+    metres: ThinMetres
+
+
+Sampler = CapSampler | BlocksSampler | ImagenetSampler | Inat2021Sampler | ThinSampler
 
 
 class Partition(Section):
@@ -155,7 +205,7 @@ class Partition(Section):
     @property
     def keeps_split(self) -> bool:
         """Whether its photos have the split of their observation."""
-        return self.sampler is None or isinstance(self.sampler, CapSampler)
+        return self.sampler is None or isinstance(self.sampler, CapSampler | ThinSampler)
 
 
 class Bias(Section):
@@ -287,8 +337,16 @@ class StudyConfig(Section):
     remedies: Annotated[list[str] | Literal["all"] | None, Decides.NOTHING] = None
     leave_out_learnt: Annotated[bool, Decides.RESULTS] = True
     twin_m: Annotated[float, Field(ge=0, le=100_000), Decides.RESULTS] = 25
+    thin_m: Annotated[ThinMetres, Decides.RESULTS] = 1000
     keep_known: Annotated[float, Field(gt=0, le=1), Decides.OPEN_SET] = 0.95
     unknown_share: Annotated[float, Field(gt=0, lt=1), Decides.OPEN_SET] = 0.2
+
+
+class AuditConfig(Section):
+    cell_km: Annotated[Annotated[float, Field(ge=0.001, le=5000)] | None, Decides.AUDIT] = None
+    points: Annotated[int, Field(ge=1000, le=2_000_000), Decides.AUDIT] = 100_000
+    climate: Annotated[list[str], Decides.AUDIT] = ["bio_*", "temp*", "rain*", "precip*"]
+    gaps: Annotated[int, Field(ge=1, le=1000), Decides.AUDIT] = 10
 
 
 class About(Section):
@@ -301,7 +359,7 @@ class About(Section):
 class Config(Section):
     source: SourceConfig
     filters: Filters
-    regions: Regions
+    regions: Regions = Regions(path=None)
     layers: dict[str, LayerConfig] = {}
     events: Annotated[dict[str, list[tuple[date, date]]], Decides.OBSERVATIONS] = {}
     split: Annotated[Split, Decides.OBSERVATIONS]
@@ -312,12 +370,17 @@ class Config(Section):
     training: Training
     recipes: Annotated[dict[str, dict[str, Any]], Decides.NOTHING] = {}
     study: StudyConfig
+    audit: AuditConfig = AuditConfig()
     about: About = About()
     # Left out of every dump, since Spark's settings may hold credentials.
     spark: Annotated[dict[str, Any], Field(exclude=True, repr=False), Decides.NOTHING] = {}
 
     def with_training(self, **changes: Any) -> Self:
         return self.model_copy(update={"training": Training(**self.training.model_dump() | changes)})
+
+    def layer_entry(self, column: str) -> str:
+        """The key in `layers` that gives a column, which may be one of several."""
+        return column if column in self.layers else next(name for name in self.layers if fnmatchcase(column, name))
 
     def partition_rule(self, name: str) -> Partition | None:
         """The rule that makes a partition of this name, whether or not any photo meets it."""

@@ -3,6 +3,8 @@
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from functools import reduce
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,7 +12,7 @@ from urllib.parse import urlsplit
 from pydantic import ValidationError
 from upath import UPath
 
-from divshift.config import Config, Section
+from divshift.config import YEAR, Config, Section
 from divshift.errors import InputError, suggest
 from divshift.identity import FIXED_BY_BUILD, settings
 from divshift.io.files import Place, locate
@@ -19,6 +21,7 @@ Toml = dict[str, Any]
 
 MAX_BYTES = 1 << 20
 MAX_EXTENDS = 10
+DEFAULT_PRESET = "everything"
 COLUMN_NAME = re.compile(r"[A-Za-z_*][A-Za-z0-9_*]*")
 PARTITION_NAME = re.compile(r"[\w*][\w*.-]*")
 
@@ -29,17 +32,35 @@ def load_config(path: Place, overrides: Sequence[str] = ()) -> Config:
 
 
 def config_from(preset: Toml, own: Toml, overrides: Sequence[str], where: str) -> Config:
-    for override in overrides:
-        own = _merge(own, _parse_override(override))
+    preset = preset or _defaults_for(own)
+    own = with_overrides(own, overrides)
+    if "regions" not in own and not flatten(preset).get("regions.path"):
+        own = own | {"regions": False}
     config = _validate(_with_snapping(_merge(preset, own)), where)
     return _check_pairs(config, set(own.get("biases", {})), where)
 
 
+def config_of(own: Toml, where: str) -> Config:
+    """From what a file that extends a preset would hold."""
+    table = _anchor_paths(deepcopy(own), locate("."))
+    if (preset := table.pop("extends")) not in preset_names():
+        raise InputError(f"{where}: there is no preset {preset}. {suggest(str(preset), preset_names())}")
+    return config_from(read_preset(preset), table, (), where)
+
+
+def with_overrides(table: Toml, overrides: Sequence[str]) -> Toml:
+    return reduce(_merge, map(_parse_override, overrides), table)
+
+
+def keeping_regions(config: Config, regions: list[str]) -> Config:
+    """Once the regions' file has been read, every name in a pair can be checked."""
+    config = config.model_copy(update={"regions": config.regions.model_copy(update={"keep": regions})})
+    return _check_pairs(config, set(config.biases), config.regions.path or "regions")
+
+
 def adjust_config(built: Toml, overrides: Sequence[str] = (), recipe: str | None = None) -> Config:
     """A release's own config, changed in ways that need no rebuild."""
-    changes: Toml = {}
-    for override in overrides:
-        changes = _merge(changes, _parse_override(override))
+    changes = with_overrides({}, overrides)
     if recipe is not None:
         recipes = _merge(built, changes)["recipes"]
         if recipe not in recipes:
@@ -70,6 +91,12 @@ def read_preset(name: str) -> Toml:
 
 def preset_names() -> list[str]:
     return [file.name[:-5] for file in files("divshift.conf").iterdir() if re.fullmatch(r"[\w-]+\.toml", file.name)]
+
+
+def _defaults_for(own: Toml) -> Toml:
+    """What a config that extends nothing starts from. If it lists partitions, it has no others."""
+    left_out = ("partitions", "biases", "events") if "partitions" in own else ()
+    return {key: value for key, value in read_preset(DEFAULT_PRESET).items() if key not in left_out}
 
 
 def _read_chain(path: UPath, depth: int = 0) -> tuple[Toml, Toml]:
@@ -150,7 +177,7 @@ def _merge(base: Toml, changes: Toml) -> Toml:
 
 def _with_snapping(table: Toml) -> Toml:
     """A preset asks for snapping by the field of a layer, so that it does not carry over to a user's own."""
-    metres = {field.lower(): distance for field, distance in table.pop("snap_m_by_field", {}).items()}
+    metres = {field.lower(): distance for field, distance in (table.pop("snap_m_by_field", None) or {}).items()}
     for layer in (table.get("regions"), *_entries(table.get("layers"))):
         if isinstance(layer, dict) and (field := str(layer.get("field")).lower()) in metres:
             layer.setdefault("snap_m", metres[field])
@@ -165,6 +192,8 @@ def _validate(table: Toml, where: str) -> Config:
     for section in ("layers", "events", "partitions", "biases"):
         if isinstance(table.get(section), dict):  # `name = false` takes an inherited entry away.
             table[section] = {name: entry for name, entry in table[section].items() if entry is not False}
+    if table.get("regions") is False:
+        del table["regions"]
     try:
         config = Config.model_validate(table)
         problems = list(_misnamed(config))
@@ -180,7 +209,7 @@ def _explain(detail: Any) -> str:
     if detail["type"] == "extra_forbidden":
         return f"{key} is not a config key. {suggest(detail['loc'][-1], _keys_beside(detail['loc']))}"
     if detail["type"] == "missing":
-        return f'{key} is missing. Add it (`extends = "nawc"` brings the paper\'s values).'
+        return f"{key} is missing. Add it."
     given = "" if isinstance(detail["input"], dict) else f", not {detail['input']!r}"
     return f"{key}: {detail['msg'].removeprefix('Value error, ')}{given}."
 
@@ -207,6 +236,8 @@ def _misnamed(config: Config) -> Iterator[str]:
     for name, layer in config.layers.items():
         if name.count("*") > 1 or name.count("*") != layer.path.count("*"):
             yield f"layers.{name}: put one * in both the name and the path, or none in either."
+        if "*" in name and YEAR in layer.path:
+            yield f"layers.{name}: a path cannot hold both * and {YEAR}. Write a layer for each."
     for name, rule in config.partitions.items():
         if not PARTITION_NAME.fullmatch(name):
             yield f"partitions.{name}: use letters, digits, dots, hyphens and underscores in the name."
@@ -224,6 +255,8 @@ def _check_pairs(config: Config, own_biases: set[str], where: str) -> Config:
     biases = {}
     for name, bias in config.biases.items():
         unknown = [side for pair in bias.pairs for side in pair if config.partition_rule(side) is None]
+        if name in own_biases and not config.regions.keep:  # They may be regions, which have yet to be read.
+            unknown = []
         if unknown and name in own_biases:
             hint = suggest(unknown[0], (name for _, name in config.named_partitions()))
             raise InputError(f"{where}: biases.{name} names {unknown[0]}, which is no partition. {hint}")

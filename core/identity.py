@@ -34,6 +34,7 @@ class Decides(Enum):
     RUN = auto()
     RESULTS = auto()
     OPEN_SET = auto()
+    AUDIT = auto()
     NOTHING = auto()  # How the work is done, or which of it is asked for.
 
 

@@ -84,9 +84,8 @@ def _build_observations(spark: SparkSession, inputs: Inputs, cutting: Future[Cut
         inputs.check_unchanged()
         stages.write_funnel(funnel, draft)
         files.copy_table(scan.folder / "malformed", draft.table("malformed"))
-        return Facts(
-            scan.rows, photo_funnel, kept.nulls, {layer.name: layer.kind for layer in layers.others}, kept.snapped
-        )
+        kinds = {layer.name: layer.kind for layer in layers.others}
+        return Facts(scan.rows, photo_funnel, kept.nulls, kinds, kept.snapped, kept.from_gbif)
 
 
 if __name__ == "__main__":

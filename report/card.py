@@ -26,6 +26,7 @@ def write_card(release: Release) -> Release:
         config=release.manifest["config"],
         funnel=database.frame("SELECT reason, observations FROM funnel WHERE observations > 0 ORDER BY step").rows(),
         licenses=licenses,
+        datasets=database.frame("FROM datasets ORDER BY 2 DESC, 1").rows() if "datasets" in database.tables else [],
         citation=CITATION,
         credit=credit(release.manifest),
         text=_as_text,

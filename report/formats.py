@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import duckdb
@@ -20,9 +21,9 @@ def heading(column: str) -> str:
     return re.sub(r"\b(jsd|luc)\b", lambda word: word[0].upper(), column.replace("_", " "))
 
 
-def cell(value: object) -> str:
+def cell(value: object, decimals: int) -> str:
     if isinstance(value, float):
-        return f"{value:z.3f}".replace("-", "\u2212")
+        return f"{value:z.{decimals}f}".replace("-", "\u2212")
     return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
 
 
@@ -35,13 +36,13 @@ def as_csv(table: ReportTable, connection: duckdb.DuckDBPyConnection) -> bytes:
 def as_latex(table: ReportTable) -> bytes:
     """A booktabs table."""
 
-    def line(cells: map) -> str:
+    def line(cells: Iterable[str]) -> str:
         return " & ".join(" ".join(text.split()).translate(str.maketrans(LATEX)) for text in cells) + r" \\"
 
     alignment = "".join("r" if kind.is_numeric() else "l" for kind in table.rows.dtypes)
     lines = [
         *(rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", line(map(heading, table.rows.columns)), r"\midrule"),
-        *(line(map(cell, row)) for row in table.rows.iter_rows()),
+        *(line(cell(value, table.decimals) for value in row) for row in table.rows.iter_rows()),
         *(r"\bottomrule", r"\end{tabular}", ""),
     ]
     return "\n".join(lines).encode()

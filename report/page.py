@@ -1,7 +1,8 @@
 """Puts the report together, as one file that needs nothing else."""
 
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
 
 import duckdb
@@ -12,16 +13,29 @@ from divshift.io import files
 from divshift.io.threads import in_background
 from divshift.query.database import Database
 from divshift.report import formats
+from divshift.report.audit.charts import audit_charts, audit_maps
+from divshift.report.audit.findings import audit_findings
+from divshift.report.audit.tables import audit_tables, gaps_table
 from divshift.report.charts.data import data_charts
+from divshift.report.charts.figure import Chart
 from divshift.report.charts.maps import maps
 from divshift.report.charts.results import result_charts
 from divshift.report.concentration import concentration
-from divshift.report.findings import findings
+from divshift.report.findings import Finding, findings
 from divshift.report.studied import Studied
 from divshift.report.tables import ReportTable, challenge_tables, data_tables, paper_tables, result_tables
 from divshift.report.templates import CITATION, credit, render
 
 SHOWN_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    findings: Sequence[Finding] = ()
+    charts: Sequence[Chart] = ()
+    tables: Sequence[ReportTable] = ()
+    folded: Sequence[ReportTable] = ()
 
 
 def write_report(database: Database, recipe: str | None = None) -> UPath:
@@ -30,11 +44,11 @@ def write_report(database: Database, recipe: str | None = None) -> UPath:
     with progress.step("Writing the report", minor=True), duckdb.connect() as connection:
         # Drawing keeps to one core, and leaves the others to the large queries.
         counting = in_background(_filled, data_tables(database))
-        charts = [list(each) for each in (result_charts(studied), data_charts(database), maps(database))]
-        main, paper = map(_filled, (chain(result_tables(studied), challenge_tables(studied)), paper_tables(studied)))
-        data = counting.result()
+        sections = [*_audit_sections(database), *_study_sections(studied)]
+        charts, drawn_maps = list(data_charts(database)), list(maps(database))
+        sections += [Section("Data", charts=charts, folded=counting.result()), Section("Maps", charts=drawn_maps)]
         table_files = {}
-        for table in (*main, *paper, *data):
+        for table in (table for section in sections for table in (*section.tables, *section.folded)):
             table_files[f"{table.name}.csv"] = formats.as_csv(table, connection)
             table_files[f"{table.name}.tex"] = formats.as_latex(table)
         page = render(
@@ -42,12 +56,9 @@ def write_report(database: Database, recipe: str | None = None) -> UPath:
             manifest=database.manifest,
             recipe=studied.recipe,
             items=studied.items,
-            findings=[*findings(studied), concentration(database)],
-            sections=[
-                {"title": "Results", "charts": charts[0], "tables": main, "folded": paper},
-                {"title": "Data", "charts": charts[1], "tables": [], "folded": data},
-                {"title": "Maps", "charts": charts[2], "tables": [], "folded": []},
-            ],
+            is_audited=bool(database.release.audit),
+            is_studied=bool(studied.recipe) or not database.release.audit,
+            sections=sections,
             table_files=table_files,
             address=lambda kind, content: f"data:{kind};base64,{b64encode(content).decode()}",
             formats=formats,
@@ -60,6 +71,25 @@ def write_report(database: Database, recipe: str | None = None) -> UPath:
         files.write_bytes(folder / "tables" / name, content)
     files.write_bytes(folder / "report.html", page.encode())
     return folder / "report.html"
+
+
+def _audit_sections(database: Database) -> Iterator[Section]:
+    if audit := database.release.audit:
+        found, drawn = list(audit_findings(database, audit)), list(audit_maps(database, audit))
+        yield Section("How biased are the records?", found, drawn, _filled([gaps_table(database)]))
+        yield Section(
+            "Recorded and available", charts=list(audit_charts(database)), folded=_filled(audit_tables(database))
+        )
+
+
+def _study_sections(studied: Studied) -> Iterator[Section]:
+    """An audit says who and what is in the data, and then a study that has not been run needs no mention."""
+    if not studied.database.release.audit:
+        yield Section("Findings", [*findings(studied), concentration(studied.database)])
+    elif studied.recipe:
+        yield Section("What do the biases cost a model?", list(findings(studied)))
+    main, paper = map(_filled, (chain(result_tables(studied), challenge_tables(studied)), paper_tables(studied)))
+    yield Section("Results", charts=list(result_charts(studied)), tables=main, folded=paper)
 
 
 def _filled(tables: Iterable[ReportTable]) -> list[ReportTable]:

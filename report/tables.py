@@ -20,6 +20,7 @@ class ReportTable:
     title: str
     caption: str
     rows: pl.DataFrame
+    decimals: int = 3
 
 
 def result_tables(studied: Studied) -> Iterator[ReportTable]:
@@ -156,6 +157,11 @@ def data_tables(database: Database) -> Iterator[ReportTable]:
         yield ReportTable("partitions", "Partitions", caption, sizes.sort(-pl.col("photos"), "partition"))
     funnel = database.frame("SELECT reason, observations FROM funnel ORDER BY step")
     yield ReportTable("funnel", "Funnel", "Each observation, under the first rule that it fails.", funnel)
+    if "datasets" in database.tables:
+        caption = (
+            "The records of each dataset. GBIF takes this table to register a derived dataset, with a DOI to cite."
+        )
+        yield ReportTable("datasets", "GBIF datasets", caption, database.frame("FROM datasets ORDER BY 2 DESC, 1"))
     nulls = database.frame("SELECT name AS partition, * EXCLUDE (name, photos), FROM layer_nulls ORDER BY 1")
     if nulls.width > 1:
         yield ReportTable(

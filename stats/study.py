@@ -103,10 +103,13 @@ class Study:
         ]
         return max(sum(large), 1)
 
+    def _remedy(self, experiment: Experiment) -> Remedy:
+        return REMEDIES.get(experiment.remedy, Remedy()).under(self.config.study)
+
     def _prepare(self, experiment: Experiment) -> tuple[Pair, Task]:
         pair = self.pair(experiment)
         plain = Task(experiment.train, pair.learnt, experiment.seed)
-        remedy = REMEDIES.get(experiment.remedy, Remedy())
+        remedy = self._remedy(experiment)
         task = remedy.task(plain, experiment.test, pair.shifted_partition)
         task = replace(task, loss=remedy.loss(task))
         if task.photos is not pair.learnt:  # Other training photos have other twins.
@@ -158,7 +161,7 @@ class Study:
         if pair.two_models:
             reference = Task(experiment.test, pair.shifted_partition.filter(~TEST), experiment.seed)
         _, in_domain = self.predictor.predict(reference, pair.in_domain.photos)
-        if adjust := REMEDIES.get(experiment.remedy, Remedy()).adjustment(Fitted(self.predictor, task)):
+        if adjust := self._remedy(experiment).adjustment(Fitted(self.predictor, task)):
             in_domain, shifted = map(adjust, pair.sides, (in_domain, shifted))
         ranked = rank_of_truth(pair.in_domain.photos, in_domain), rank_of_truth(pair.shifted.photos, shifted)
         return Tested(run, (in_domain, shifted), ranked, adjusted=adjust is not None)

@@ -7,9 +7,9 @@ import polars as pl
 from scipy.spatial import KDTree
 
 from divshift.config import StudyConfig
+from divshift.earth.space import RADIUS_M, in_space
 from divshift.stats.intervals import Floats
 
-EARTH_RADIUS_M = 6_371_007.2
 SAME_SUBJECT = ["observer_id", "species_id"]
 PLACE = ["latitude", "longitude"]
 
@@ -51,6 +51,4 @@ def _revisits(test: pl.DataFrame, learnt: pl.DataFrame, metres: float) -> pl.Dat
 
 def _in_space(rows: pl.DataFrame) -> Floats:
     """Metres from the Earth's centre, and a fourth axis that puts other subjects out of reach."""
-    north, east = np.radians(rows.select(PLACE).to_numpy().T)
-    axes = np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north), rows["subject"].to_numpy()
-    return np.column_stack(axes) * EARTH_RADIUS_M
+    return np.column_stack([in_space(rows["longitude"], rows["latitude"]), rows["subject"].to_numpy() * RADIUS_M])

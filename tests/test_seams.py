@@ -31,8 +31,10 @@ def example(name):
 
 def test_a_new_source_and_a_new_layer_kind(spark, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "SOURCES", [example("JsonLines").find, *sources.SOURCES])
-    monkeypatch.setattr(layers, "KINDS", [*layers.KINDS, example("Distance")])
-    config = write_inputs(tmp_path, [observation(0)], config='layers.to_lab = { path = "lab.txt", kind = "distance" }')
+    monkeypatch.setattr(layers, "KINDS", [*layers.KINDS, example("FromPlace")])
+    config = write_inputs(
+        tmp_path, [observation(0)], config='layers.to_lab = { path = "lab.txt", kind = "from_place" }'
+    )
     (tmp_path / "lab.txt").write_text("-121.5 36")
     header = {"id": 1, "scientific_name": "Quercus alba", "quality_grade": "research", "positional_accuracy": 5}
     pl.DataFrame([header | {"latitude": 36.5, "longitude": -121.5, "observed_on": "2020-06-01"}]).write_ndjson(
@@ -41,7 +43,7 @@ def test_a_new_source_and_a_new_layer_kind(spark, tmp_path, monkeypatch):
     before = dict(os.environ)
     release = commands.build(config, tmp_path / "store", [f"source.dump={tmp_path}/seen.jsonl", "filters.taxon=Life"])
     assert os.environ == before
-    assert (release.layer_kinds["to_lab"], release.covariates) == ("distance", ["hfi", "to_lab"])
+    assert (release.layer_kinds["to_lab"], release.covariates) == ("from_place", ["hfi", "to_lab"])
     rows = commands.sql("SELECT species, to_lab FROM observations", tmp_path / "store").to_pylist()
     assert rows == [{"species": "Quercus alba", "to_lab": pytest.approx(55_481, abs=5)}]
 

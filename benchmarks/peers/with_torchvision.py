@@ -1,5 +1,7 @@
-"""Loading and training as the paper's code does them: a file a photo, PIL, float transforms and an fp32 loop."""
+"""Loading and training with a file a photo: as the paper's code does them, and as one tuned for a GPU would."""
 
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import timm
@@ -46,30 +48,49 @@ class Uint8Files(Files):
         return self.transform(decode_jpeg(read_file(str(path)), ImageReadMode.RGB)), target
 
 
-def train_and_test(splits: dict[str, Files], classes: int, recipe: Training, workers: int) -> float:
-    """Top-1 on test, at the epoch that is best on validation."""
+def train_and_test(splits: dict[str, Files], classes: int, recipe: Training, workers: int, tuned: bool) -> float:
+    """Top-1 on test, at the epoch that is best on validation.
+
+    `tuned` takes uint8 photos, and adds pinned memory, lasting workers, bf16, channels-last and CUDA graphs.
+    """
     torch.manual_seed(recipe.seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = timm.create_model(recipe.model, pretrained=True, num_classes=classes).to(device)
-    optimiser, best = torch.optim.SGD(model.parameters(), recipe.learning_rate), (-1.0, {})
+    layout = torch.channels_last if tuned else torch.contiguous_format
+    model = timm.create_model(recipe.model, pretrained=True, num_classes=classes).to(device, memory_format=layout)
+    trainable = torch.compile(model, mode="reduce-overhead") if tuned and recipe.compile else model
+    optimiser, best = torch.optim.SGD(model.parameters(), recipe.learning_rate, fused=tuned), (-1.0, {})
+    mean, deviation = (
+        255 * torch.tensor(each, device=device)[:, None, None] for each in (NORMALISE.mean, NORMALISE.std)
+    )
+    options = {"num_workers": workers, "pin_memory": tuned, "persistent_workers": tuned}
+    loaders = {
+        split: DataLoader(photos, recipe.batch_size, split == "train", drop_last=split == "train", **options)
+        for split, photos in splits.items()
+    }
 
-    def loader(split: str) -> DataLoader:
-        trains = split == "train"
-        return DataLoader(splits[split], recipe.batch_size, trains, drop_last=trains, num_workers=workers)
+    def batches(split: str) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        for batch in loaders[split]:
+            images, targets = (each.to(device, non_blocking=tuned) for each in batch)
+            yield ((images - mean) / deviation).contiguous(memory_format=layout) if tuned else images, targets
 
     @torch.no_grad()
+    @torch.autocast(device, torch.bfloat16, tuned)
     def top1(split: str) -> float:
         model.eval()
-        hits = sum((model(images.to(device)).argmax(1).cpu() == targets).sum() for images, targets in loader(split))
+        hits = sum((model(images).argmax(1) == targets).sum() for images, targets in batches(split))
         return float(hits) / len(splits[split])
 
     for _ in range(recipe.epochs):
+        began = time.monotonic()
         model.train()
-        for images, targets in loader("train"):
+        for images, targets in batches("train"):
             optimiser.zero_grad()
-            torch.nn.functional.cross_entropy(model(images.to(device)), targets.to(device)).backward()
+            with torch.autocast(device, torch.bfloat16, tuned):
+                loss = torch.nn.functional.cross_entropy(trainable(images), targets)
+            loss.backward()
             optimiser.step()
         if (accuracy := top1("validation")) >= best[0]:
             best = accuracy, {name: tensor.clone() for name, tensor in model.state_dict().items()}
+        print(f"{time.monotonic() - began:.1f} s", end=", ")
     model.load_state_dict(best[1])
     return top1("test")

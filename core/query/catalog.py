@@ -34,6 +34,11 @@ PREDICTIONS = """
         UNION ALL SELECT {number} AS photo_id, species_id FROM {{observations}}
     ) AS truth ON truth.photo_id = p.photo_id
 """
+# As GBIF asks for them, to register a derived dataset.
+DATASETS = """
+    SELECT gbif_dataset_key AS dataset_key, count(*) AS observations FROM {observations}
+    WHERE gbif_dataset_key IS NOT NULL GROUP BY gbif_dataset_key
+"""
 
 
 def views(release: Release, engine: str = "duckdb") -> dict[str, str]:
@@ -45,7 +50,7 @@ def views(release: Release, engine: str = "duckdb") -> dict[str, str]:
     shares = "".join(f", coalesce(n.{layer}, 0e0) / s.photos AS {layer}" for layer in layers)
     # Few observations lack a value, so the join is with those alone.
     lacking = " OR ".join([*(f"{layer} IS NULL" for layer in layers), "false"])
-    return {
+    return ({"datasets": DATASETS} if release.manifest.get("from_gbif") else {}) | {
         "downloads": DOWNLOADS,
         "predictions": PREDICTIONS.format(number=OBSERVATION_NUMBER[engine]),
         "layer_nulls": f"""

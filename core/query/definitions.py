@@ -7,7 +7,8 @@ from upath import UPath
 
 from divshift.io import files
 from divshift.query import catalog, sql
-from divshift.store import Release
+from divshift.store import Release, Store, StoredTable
+from divshift.store.audits import LATEST
 
 HIVE_TYPES = {"VARCHAR": "string", "INTEGER": "int", "BLOB": "binary", "GEOMETRY": "binary"}
 HIVE_TYPES |= {"TIMESTAMP WITH TIME ZONE": "timestamp"}
@@ -29,14 +30,22 @@ def for_spark(release: Release) -> Iterator[str]:
         else:
             if key := table.partitioned_by:
                 columns.append(f"url_decode(url_decode(replace({_path_part(key + '=', 0)}, '+', '%252B'))) AS {key}")
-            pattern, current = "*/*.parquet" if key else "*.parquet", _url(release.store.pointer_path)
-            source = (
-                f"parquet.`{_url(release.store.releases_folder)}/*/{name}/{pattern}` "
-                "WITH ('mergeSchema' = 'true', 'recursiveFileLookup' = 'true', 'ignoreMissingFiles' = 'true')\n"
-                f"WHERE {_path_part('', 2 if key else 1)} = (SELECT max(release) FROM json.`{current}`)"
-            )
+            source = _of_the_current(release.store, name, table)
         yield f"CREATE OR REPLACE VIEW {name} AS\nSELECT {', '.join(columns)}\nFROM {source}"
     yield from _views(release, "spark")
+
+
+def _of_the_current(store: Store, name: str, table: StoredTable) -> str:
+    pattern, depth = ("*/*.parquet", 2) if table.partitioned_by else ("*.parquet", 1)
+    folders, wanted = f"{_url(store.releases_folder)}/*", f"SELECT max(release) FROM json.`{_url(store.pointer_path)}`"
+    if table.audited:
+        folders = f"{_url(store.audits)}/*/*"
+        wanted = f"SELECT max(audit) FROM json.`{_url(store.audits)}/*/{LATEST}` WHERE release = ({wanted})"
+    return (
+        f"parquet.`{folders}/{name}/{pattern}` "
+        "WITH ('mergeSchema' = 'true', 'recursiveFileLookup' = 'true', 'ignoreMissingFiles' = 'true')\n"
+        f"WHERE {_path_part('', depth)} = ({wanted})"
+    )
 
 
 def for_hive(release: Release) -> Iterator[str]:

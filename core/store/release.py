@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, Literal
 from upath import UPath
 
 from divshift.identity import digest
+from divshift.store.audits import AUDIT_TABLES, Audit, Audits
 
 if TYPE_CHECKING:
     from divshift.config import Config
     from divshift.store.store import Store
 
-PARTITIONED_BY = {"observations": "region", "partitions": "name"}
+PARTITIONED_BY = {"observations": "region", "partitions": "name", "background": "region"}
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class StoredTable:
     shared: bool = False  # By all the releases of a store.
     # Its files may be of several formats. It then has today's columns, which are null where a file lacks them.
     evolved: bool = False
+    audited: bool = False  # It is of the release's latest audit.
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,22 @@ class Release(Draft):
     @property
     def tables(self) -> dict[str, StoredTable]:
         own = ("observations", "partitions", "photos", "species", "funnel", "malformed")
-        return {name: StoredTable(self.table(name), PARTITIONED_BY.get(name)) for name in own} | self._shared
+        tables = {name: StoredTable(self.table(name), PARTITIONED_BY.get(name)) for name in own}
+        if self.audit:
+            folder = self.audit.folder
+            tables |= {
+                name: StoredTable(folder / name, PARTITIONED_BY.get(name), audited=True) for name in AUDIT_TABLES
+            }
+        return tables | self._shared
+
+    @property
+    def audits(self) -> Audits:
+        return Audits(self.store.audits / self.name)
+
+    @cached_property
+    def audit(self) -> Audit | None:
+        """The latest, as it was when this was first asked."""
+        return self.audits.latest()
 
     @cached_property
     def _shared(self) -> dict[str, StoredTable]:

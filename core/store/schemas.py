@@ -82,7 +82,7 @@ GROUP_RESULTS: Schema = _EXPERIMENT | {
 }
 
 RANGES: Schema = dict.fromkeys(["release", "run", "species"], pl.String) | dict.fromkeys(
-    ["longitude", "latitude", "probability"], pl.Float64
+    ["longitude", "latitude", "probability", "cell_km"], pl.Float64
 )
 
 JOBS: Schema = {

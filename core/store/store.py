@@ -11,6 +11,7 @@ from upath import UPath
 from divshift.errors import InputError, suggest
 from divshift.io import files
 from divshift.io.files import Place
+from divshift.store import audits
 from divshift.store.markers import write_marker
 from divshift.store.pointer import Pointer
 from divshift.store.release import Draft, Release, StoredTable
@@ -32,13 +33,13 @@ class Store:
         self.scans, self.shards = self.root / "cache" / "scans", self.root / "cache" / "shards"
         self.unsettled, self.set_aside = self.root / "cache" / "unsettled", self.root / "damaged"
         self.pointer_path, self.pointer_copy = self.root / "current.json", self.root / "catalog" / "current.json"
-        self.leases = self.root / "leases"
+        self.leases, self.audits = self.root / "leases", self.root / "audits"
         self.tables = {
             "fetched": StoredTable(self.root / "photos", shared=True),
             "predicted": StoredTable(self.root / "predictions", shared=True, evolved=True),
             "results": StoredTable(self.root / "results", shared=True, evolved=True),
             **{
-                name: StoredTable(self.root / name, shared=True)
+                name: StoredTable(self.root / name, shared=True, evolved=name == "ranges")
                 for name in ("epochs", "group_results", "ranges", "jobs")
             },
         }
@@ -105,7 +106,7 @@ class Store:
         newest, shared = self.release_names()[-1], {self.release(name).shards for name in kept}
         folders = [self.release(name).folder for name in self.release_names() if name not in kept]
         by_release = (self.tables[name].folder for name in ("results", "group_results", "ranges"))
-        for parent in (self.shards, self.reports, *by_release):
+        for parent in (self.shards, self.reports, self.audits, *by_release):
             folders += [path for path in parent.glob("*T*-*") if path.name not in kept and path.name <= newest]
         return [folder for folder in folders if folder not in shared]
 
@@ -167,6 +168,9 @@ class Store:
         """Builds that are running, or were killed."""
         published = set(self.release_names())
         return [folder for folder in sorted(self.releases_folder.glob("*"), key=str) if folder.name not in published]
+
+    def unfinished_audits(self) -> list[UPath]:
+        return [folder for folder in self.audits.glob("*/*-*") if not (folder / audits.MARKER).exists()]
 
     @contextmanager
     def draft(self) -> Iterator[Draft]:

@@ -46,6 +46,10 @@ class Block:
         return (self.line + (numbers if self.picked is None else self.picked[numbers])).tolist()
 
 
+def column_name(title: str) -> str:
+    return re.sub(r"[\s_-]+", "_", title.lower())
+
+
 def candidate_headers(head: bytes) -> Iterator[Header]:
     """Each of the first lines, cut at each separator."""
     end, lines = 0, head.split(b"\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]
@@ -56,7 +60,7 @@ def candidate_headers(head: bytes) -> Iterator[Header]:
             titles = tuple(
                 cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
             )
-            columns = tuple(re.sub(r"[\s_-]+", "_", title.lower()) for title in titles)
+            columns = tuple(map(column_name, titles))
             # The dump's own tab-separated files hold quote marks as plain text.
             yield Header(columns, separator, separator != "\t" or '"' in line, number, end, titles)
 

@@ -8,11 +8,13 @@ from divshift.store.jobs import running_job
 
 
 def unfinished_builds(store: Store) -> list[UPath]:
-    """Releases with no manifest, and scans that are unfinished or superseded."""
-    # The current release is no killed build, even if it has lost its manifest.
-    current = store.pointer().release
-    drafts = [draft for draft in store.drafts() if draft.name != current]
-    return [*drafts, *(scan for scan in store.scans.glob("*") if not (scan / "counts.json").exists())]
+    """Releases with no manifest, audits that are unfinished, and scans that are unfinished or superseded."""
+    # A release that has been current is no killed build, even if it has lost its manifest.
+    pointer = store.pointer()
+    published = {pointer.release, *pointer.content.get("published", ())}
+    drafts = [draft for draft in store.drafts() if draft.name not in published]
+    scans = [scan for scan in store.scans.glob("*") if not (scan / "counts.json").exists()]
+    return [*drafts, *store.unfinished_audits(), *scans]
 
 
 def sweep(store: Store) -> None:

@@ -37,6 +37,7 @@ class Repairer:
             store.tables["fetched"].folder: self._photos,
             store.scans: self._scan,
             store.shards: self._shards,
+            store.audits: self._audit,
             store.root / "runs": self._run,
             **dict.fromkeys(
                 (store.tables[name].folder for name in ("results", "group_results", "ranges")), self._results
@@ -101,6 +102,10 @@ class Repairer:
         for each in (self._top(self.store.scans, path) / "counts.json", self._top(self.store.scans, path)):
             files.remove(each)
         return "its scan is removed, and made again when needed", True
+
+    def _audit(self, path: UPath) -> Done:
+        self._set_aside(self._top(self.store.audits, path))
+        return "its release's audits are set aside. Run `divshift audit`", False
 
     def _shards(self, path: UPath) -> Done:
         release, kind, *inside = files.below(self.store.shards, path).split("/")

@@ -12,9 +12,9 @@ from divshift import progress
 from divshift.errors import DamagedFile
 from divshift.io import files, seal
 from divshift.io.threads import map_ahead, usable_cores
-from divshift.store import Release, Store, markers, shards
+from divshift.store import Release, Store, audits, markers, shards
 
-MARKERS = ("manifest.json", "done.json", "run.json")
+MARKERS = ("manifest.json", "done.json", "run.json", audits.MARKER)
 MOST_THREADS = 8
 MISSING, CHANGED = "it is missing", "it does not match its checksum"
 
@@ -46,10 +46,11 @@ def verify(store: Store) -> Verified:
 
 def _stored_files(store: Store) -> list[UPath]:
     """Less unfinished work, and what is written anew each time."""
-    passed_over = (*store.drafts(), store.leases, store.reports, store.set_aside, store.unsettled)
+    unfinished = (*store.drafts(), *store.unfinished_audits())
+    passed_over = (*unfinished, store.leases, store.reports, store.set_aside, store.unsettled)
     prefixes = tuple(f"{folder.path}/" for folder in passed_over)
     names = (name for name in sorted(store.root.fs.find(store.root.path)) if not name.startswith(prefixes))
-    kinds = (".parquet", ".json", ".safetensors")
+    kinds = (".parquet", ".json", ".safetensors", ".tif")
     root = f"{store.root.path}/"
     return [
         store.root / name.removeprefix(root) for name in names if name.endswith(kinds) and "_temporary/" not in name

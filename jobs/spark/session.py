@@ -22,7 +22,9 @@ from divshift.store import Store
 ROWS_PER_TASK = 600_000
 SIZED = "spark.divshift.shufflePartitions"
 # Our message, as it stands at the end of a Python worker's traceback.
-WORKER_INPUT_ERROR = re.compile(r"divshift\.errors\.(?:InputError|DamagedFile): (.*?)(?:\n\n|\n\tat |\Z)", re.DOTALL)
+WORKER_INPUT_ERROR = re.compile(
+    r"divshift\.[\w.]+\.(?:InputError|DamagedFile|MissingColumns): (.*?)(?:\n\n|\n\tat |\Z)", re.DOTALL
+)
 UNREADABLE = re.compile(
     r"(\S+\.parquet) is not a Parquet file|Could not read footer for file: (?:\S*path=)?(\S+\.parquet)"
 )

@@ -15,7 +15,7 @@ from divshift.errors import InputError, suggest
 from divshift.io import files, s3
 from divshift.jobs.spark import jvm
 
-JOBS = ("build", "photos", "refresh", "patches", "import-nawc", "import-plantclef")
+JOBS = ("build", "audit", "photos", "refresh", "patches", "import-nawc", "import-plantclef")
 # Spark brings the first two itself. The rest are never imported on an executor.
 NOT_SHIPPED = {"pyspark", "py4j", "apache-sedona", "matplotlib", "typer", "jinja2", "scipy"}
 IN_IMAGE = "local:///opt/divshift/jobs"

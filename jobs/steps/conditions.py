@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -18,18 +18,19 @@ from upath import UPath
 
 from divshift.config import Config, Partition
 from divshift.errors import InputError, Problems, first_line
+from divshift.io import files
 from divshift.jobs.spark import parquet
 from divshift.udfs.building.observations import BASE_COLUMNS
-from divshift.udfs.building.partitions import Rules
+from divshift.udfs.building.partitions import Rules, rule_columns
 from divshift.udfs.building.writing import part_folder
+from divshift.udfs.sources.carried import GBIF_KEYS, carried_names
 
 
 def check_conditions(spark: SparkSession, config: Config, layer_types: dict[str, pa.DataType]) -> None:
     """Have Spark check every partition's rule against the columns that `observations` will have."""
-    types = BASE_COLUMNS | dict.fromkeys(config.events, "boolean")
-    types |= {name: from_arrow_type(kind).simpleString() for name, kind in layer_types.items()}
-    columns = (f"CAST(NULL AS {kind}) AS `{name}`" for name, kind in types.items())
-    empty, problems = spark.range(0).selectExpr(*columns, "ST_Point(0, 0) AS geometry"), Problems()
+    types = BASE_COLUMNS | GBIF_KEYS | dict.fromkeys(carried_names(config.source).values(), "string")
+    types |= dict.fromkeys(config.events, "boolean")
+    empty, problems = _empty(spark, types, layer_types), Problems()
     for name, rule in config.partitions.items():
         with problems, _unlogged():
             _check_condition(empty, name, rule)
@@ -38,6 +39,26 @@ def check_conditions(spark: SparkSession, config: Config, layer_types: dict[str,
         for _, name in config.named_partitions():
             part_folder(UPath(), "name", name)
     problems.raise_any()
+
+
+def rules_of_places(
+    spark: SparkSession, config: Config, layer_types: dict[str, pa.DataType], with_regions: bool
+) -> Rules:
+    """The rules that ask only where a point is, less that of the regions themselves."""
+    known = ["longitude", "latitude", *(["region"] if with_regions else [])]
+    empty, rules = _empty(spark, {name: BASE_COLUMNS[name] for name in known}, layer_types), {}
+    for column, (name, rule) in rule_columns(config.partitions).items():
+        if not (rule.sampler or (rule.takes_all and rule.each in (None, "region"))):
+            with suppress(InputError), _unlogged():
+                _check_condition(empty, name, rule)
+                rules[column] = name, rule
+    return rules
+
+
+def _empty(spark: SparkSession, types: dict[str, str], layer_types: dict[str, pa.DataType]) -> DataFrame:
+    types = types | {name: from_arrow_type(kind).simpleString() for name, kind in layer_types.items()}
+    columns = (f"CAST(NULL AS {kind}) AS `{name}`" for name, kind in types.items())
+    return spark.range(0).selectExpr(*columns, "ST_Point(0, 0) AS geometry")
 
 
 def check_names_differ(named: Iterable[tuple[str, ...]]) -> None:
@@ -60,7 +81,13 @@ def _with_conditions(observations: DataFrame, rules: Rules) -> DataFrame:
     )
 
 
-def write_tested(observations: DataFrame, rules: Rules, folder: UPath) -> None:
+def tested_files(spark: SparkSession, table: UPath, rules: Rules, folder: UPath, where: str = "true") -> list[UPath]:
+    """Spark's answers for some rows of a table that is partitioned by region. No file is empty."""
+    _write_tested(parquet.read(spark, table, "region").where(where), rules, folder)
+    return [path for path in files.parquet_files(folder) if files.footer(path).num_rows]
+
+
+def _write_tested(observations: DataFrame, rules: Rules, folder: UPath) -> None:
     """A rule may fail only on some value, as when it divides by zero. Each is then tried alone, to say which."""
     try:
         with _unlogged():

@@ -7,13 +7,14 @@ from itertools import chain
 import divshift
 from divshift import identity, progress
 from divshift.config import Config
+from divshift.config_file import keeping_regions
 from divshift.errors import InputError, Problems
 from divshift.identity import Decides, digest, settings
 from divshift.io.files import check_cache_writable
 from divshift.jobs.steps.manifest import release_keys
 from divshift.udfs.building.observations import BASE_COLUMNS
 from divshift.udfs.layers.layers import Layers, describe_layers
-from divshift.udfs.sources.cleaning import GBIF_KEYS
+from divshift.udfs.sources.carried import GBIF_KEYS, check_carried
 from divshift.udfs.sources.licences import check_licences
 from divshift.udfs.sources.registry import find_source
 from divshift.udfs.sources.source import Source
@@ -66,6 +67,7 @@ def check_inputs(config: Config) -> Inputs:
         check_licences(config.filters.licenses or ())
     with problems:
         layers = checked_layers(config)
+        config = keeping_regions(config, config.regions.keep or layers.kept_names)
     problems.raise_any()
     with progress.step("Reading the inputs' contents", minor=True):
         read = {layer: layer.files() for layer in layers}
@@ -78,4 +80,5 @@ def checked_layers(config: Config) -> Layers:
     reserved = {*BASE_COLUMNS, *GBIF_KEYS, "geometry"}
     if taken := [name for name in config.events if name.lower() in reserved]:
         raise InputError(f"events.{taken[0]}: there already is a column of that name. Rename the event.")
-    return describe_layers(config, reserved | {name.lower() for name in config.events})
+    reserved |= {name.lower() for name in config.events}
+    return describe_layers(config, reserved | check_carried(config.source, reserved))

@@ -42,8 +42,7 @@ def locate(
         return dropped
 
     with spark_step(spark, "Joining polygons"):
-        locators = [each.saved(work / f"file-{number}") for number, each in enumerate(joinables)]
-        join = PolygonJoin(files.parquet_files(scan.folder / "observations"), locators, work)
+        join = PolygonJoin.of(files.parquet_files(scan.folder / "observations"), joinables, work)
         join.run(spark)
         by_uuid = Grouping.by_key("observation_uuid", shuffle_tasks(spark))
         dropped = add_counts(by_uuid.regroup(keep_distinct, one_task_each(spark, join.located, range(len(join.parts)))))

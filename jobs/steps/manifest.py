@@ -28,6 +28,7 @@ class Facts:
     layers: dict[str, int]  # Each layer's number of nulls.
     layer_kinds: dict[str, str]
     snapped: dict[str, int]
+    from_gbif: int = 0
     partitions: dict[str, int] = field(default_factory=dict)
 
     @classmethod

@@ -4,16 +4,14 @@ from collections import Counter
 
 import polars as pl
 from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
 from upath import UPath
 
 from divshift.config import Config, Partition
 from divshift.io import files
-from divshift.jobs.spark import parquet
 from divshift.jobs.spark.frames import Grouping, add_counts, one_task_each
 from divshift.jobs.spark.session import shuffle_tasks
 from divshift.jobs.spark.tasks import spark_step
-from divshift.jobs.steps.conditions import check_names_differ, write_tested
+from divshift.jobs.steps.conditions import check_names_differ, tested_files
 from divshift.store import Draft
 from divshift.store.schemas import PARTITIONS
 from divshift.udfs.building import partitions
@@ -34,10 +32,8 @@ def write_partitions(spark: SparkSession, config: Config, draft: Draft, has_phot
         return 1, photos.filter(~pl.col("contested"), pl.col("species_id").is_not_null()).drop("contested")
 
     with spark_step(spark, "Assigning partitions"):
-        labelled = parquet.read(spark, draft.table("observations"), "region").where(F.col("labelled"))
-        write_tested(labelled, rules, tested)
         by_rule = Counter[str]()
-        if paths := [path for path in files.parquet_files(tested) if files.footer(path).num_rows]:
+        if paths := tested_files(spark, draft.table("observations"), rules, tested, where="labelled"):
             both = one_task_each(spark, read, paths + files.parquet_files(draft.table("photos")))
             by_rule = add_counts(Grouping.by_key("species_id", shuffle_tasks(spark)).regroup_tables(write, both))
         return finish_partitions(by_rule, config.partitions, config, draft)

@@ -15,6 +15,7 @@ from divshift.io import files
 from divshift.jobs.spark import parquet
 from divshift.jobs.spark.tasks import run_tasks
 from divshift.udfs.building.writing import part_file, write_task
+from divshift.udfs.layers.polygons.joining import Joinable
 from divshift.udfs.layers.polygons.locating import Locator
 
 PLACE = ["longitude", "latitude"]
@@ -44,6 +45,10 @@ class PolygonJoin:
     parts: list[UPath]
     locators: list[Locator]
     folder: UPath
+
+    @classmethod
+    def of(cls, parts: list[UPath], joinables: list[Joinable], folder: UPath) -> "PolygonJoin":
+        return cls(parts, [each.saved(folder / f"file-{number}") for number, each in enumerate(joinables)], folder)
 
     def run(self, spark: SparkSession) -> None:
         self._ask(spark, self._ask_for_holders, "holders", _holders)

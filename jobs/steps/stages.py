@@ -34,6 +34,7 @@ class Written:
     rows: int
     nulls: dict[str, int]  # Of each layer.
     snapped: dict[str, int]  # Of each layer that snaps.
+    from_gbif: int  # The rows that name their dataset there.
 
 
 def write_species(spark: SparkSession, scan: Scan, located: Located, config: Config, draft: Draft) -> None:
@@ -78,7 +79,7 @@ def write_observations(
     snapping = [layer.name for layer in (layers.polygons if layers else ()) if layer.snap_m]
     rows = values["observation_uuid"]
     nulls = {name: rows - values[name] for name in names}
-    return Written(rows, nulls, {name: values[snapped_column(name)] for name in snapping})
+    return Written(rows, nulls, {name: values[snapped_column(name)] for name in snapping}, values["gbif_dataset_key"])
 
 
 def check_layers_have_values(layers: Layers, written: Written) -> None:

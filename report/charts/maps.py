@@ -1,6 +1,6 @@
 """Maps of a release's observations and of its layers' values at them, gridded in SQL."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -13,7 +13,6 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.patches import Patch
-from matplotlib.path import Path as Outline
 from matplotlib.ticker import FuncFormatter, NullFormatter, StrMethodFormatter
 from numpy.typing import ArrayLike
 
@@ -21,8 +20,9 @@ from divshift.io import files
 from divshift.query.database import Database
 from divshift.query.sql import identifier, literal
 from divshift.report.charts.figure import GREY, Chart, short
+from divshift.stats.audit.subjects import FEW_VALUES, holds_classes
 
-CELLS_ACROSS = 70
+CELLS_ACROSS, KM_A_DEGREE = 70, 111.2
 MOST_LAYERS, MOST_CLASSES = 8, 12
 LAND = ("#eceee9", "#e1e4de", "#d7dbd4")
 
@@ -32,10 +32,13 @@ class Atlas:
     """The frame that a release's maps share. Longitudes run on past 180, so the Aleutians stay whole."""
 
     database: Database
+    source: str = "observations"  # The rows that it frames and paints.
+    least_cell: float = 1e-5  # In degrees of latitude.
 
     @cached_property
     def centre(self) -> Any:
-        query = "SELECT degrees(atan2(sum(sin(radians(longitude))), sum(cos(radians(longitude))))) FROM observations"
+        east = "radians(longitude)"
+        query = f"SELECT degrees(atan2(sum(sin({east})), sum(cos({east})))) FROM {self.source}"
         return self.database.frame(query).item()
 
     @cached_property
@@ -44,24 +47,24 @@ class Atlas:
 
     @cached_property
     def edges(self) -> tuple[Any, Any]:
-        query = f"SELECT min({self.x}), max({self.x}), min(latitude), max(latitude) FROM observations"
+        query = f"SELECT min({self.x}), max({self.x}), min(latitude), max(latitude) FROM {self.source}"
         west, east, south, north = self.database.frame(query).row(0)
         squeeze = max(np.cos(np.radians((south + north) / 2)), 0.1)
-        cell = max((east - west) * squeeze, north - south, 0.05) / CELLS_ACROSS
+        cell = max(max((east - west) * squeeze, north - south) / CELLS_ACROSS, self.least_cell)
 
         def axis(low: float, high: float, step: float) -> Any:
-            cells = max(int((high - low) / step) + 6, CELLS_ACROSS * 2 // 3)
+            cells = int(max((high - low) / step + 6, min(CELLS_ACROSS, (north - south) / cell) * 2 / 3))
             return (low + high) / 2 + (np.arange(cells + 1) - cells / 2) * step
 
         return axis(west, east, cell / squeeze), axis(south, north, cell)
 
-    def cells(self, value: str, source: str = "observations") -> pl.DataFrame:
-        """An aggregate of the observations in each cell that has any."""
+    def cells(self, value: str) -> pl.DataFrame:
+        """An aggregate of the rows in each cell that has any."""
         column, row = (
             f"floor(({name} - ({edges[0]})) / {edges[1] - edges[0]})::INT"
             for name, edges in zip((self.x, "latitude"), self.edges, strict=True)
         )
-        query = f"SELECT {row} AS row, {column} AS col, {value} AS value FROM {source} GROUP BY 1, 2"
+        query = f"SELECT {row} AS row, {column} AS col, {value} AS value FROM {self.source} GROUP BY 1, 2"
         return self.database.frame(query).drop_nulls()
 
     def paint(self, axes: Axes, cells: pl.DataFrame, values: ArrayLike, **colours: Any) -> Any:
@@ -71,24 +74,16 @@ class Atlas:
         rings, shades = self._land
         axes.add_collection(PolyCollection(rings, color=shades, linewidth=0.3, rasterized=True, zorder=0))
         axes.set(xlim=across[[0, -1]], ylim=up[[0, -1]], aspect=(across[1] - across[0]) / (up[1] - up[0]))
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{(x + 180) % 360 - 180:g}°"))
-        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}°"))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{(x + 180) % 360 - 180:.7g}°"))
+        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:.7g}°"))
         axes.locator_params(nbins=4)
         return axes.pcolormesh(across, up, grid, rasterized=True, **colours)
-
-    def land_points(self) -> pl.DataFrame:
-        """The middle of each cell that is in a kept region."""
-        across, up = ((edges[1:] + edges[:-1]) / 2 for edges in self.edges)
-        middles = np.stack(np.meshgrid(across, up), axis=2).reshape(-1, 2)
-        inside = np.any(
-            [Outline(ring).contains_points(middles) for ring in self._land[0]] or [np.ones(len(middles))], axis=0
-        )
-        return pl.DataFrame({"longitude": (middles[inside, 0] + 180) % 360 - 180, "latitude": middles[inside, 1]})
 
     @cached_property
     def _land(self) -> tuple[list[Any], list[str]]:
         rings, shades = [], []
-        for path in files.parquet_files(self.database.release.table("outline")):
+        release = self.database.release
+        for path in files.parquet_files(release.table("outline")) if release.config().regions.path else ():
             outline = files.read_parquet(path).with_columns(pl.col("region").rank("dense"))
             for piece in outline.partition_by("piece"):
                 corners = piece.select("longitude", "latitude").to_numpy()
@@ -98,31 +93,38 @@ class Atlas:
 
 
 def maps(database: Database) -> Iterator[Chart]:
-    atlas, config = Atlas(database), database.manifest["config"]
+    yield from _ranges(database)
+    atlas, config = Atlas(database), database.release.config()
     if atlas.centre is None:
         return
-    query = "SELECT DISTINCT species, run FROM ranges WHERE release = ? ORDER BY ALL"
-    for species, run in database.frame(query, [database.release.name]).rows():
-        caption = f"Run {run}'s chance that an observation made here is of this species, among those that it knows."
-        wanted = {"release": database.release.name, "species": species, "run": run}
-        rows = "ranges WHERE " + " AND ".join(f"{column} = {literal(value)}" for column, value in wanted.items())
-        yield shaded(atlas, Chart(f"Predicted range of {species}", caption), atlas.cells("avg(probability)", rows))
     yield shaded(atlas, Chart("Observation density", "Observations in each cell."), atlas.cells("count(*)"), log=True)
-    for pattern in list(config["layers"])[:MOST_LAYERS]:
-        name = next(name for name in database.manifest["layers"] if fnmatchcase(name, pattern))
+    audit = database.release.audit
+    atlas, where = (
+        (Atlas(database, "background"), "over each cell") if audit else (atlas, "at each cell's observations")
+    )
+    entries = [name for name in config.layers if not (audit and name in audit.facts["left_out"])]
+    for entry in entries[:MOST_LAYERS]:
+        name = next(name for name in database.manifest["layers"] if fnmatchcase(name, entry))
         column = identifier(name)
-        whole, distinct = database.frame(
-            f"SELECT any_value(typeof({column})) LIKE '%INT%', approx_count_distinct({column}) FROM observations"
-        ).row(0)
-        if (
-            name not in database.release.covariates
-            or name == config["study"]["land_use_layer"]
-            or (whole and distinct <= 4 * MOST_CLASSES)
-        ):
-            chart = Chart(name, "The commonest value among each cell's observations.")
-            yield _classed(atlas, chart, atlas.cells(f"mode({column} ORDER BY {column})"))
+        values = database.frame(f"SELECT DISTINCT {column} FROM {atlas.source} LIMIT {FEW_VALUES + 1}").to_series()
+        if holds_classes(config, values):
+            cells = atlas.cells(f"mode({column} ORDER BY {column})")
+            yield _classed(atlas, Chart(name, f"The commonest value {where}."), cells, config.layers[entry].label)
         else:
-            yield shaded(atlas, Chart(name, "The mean at each cell's observations."), atlas.cells(f"avg({column})"))
+            yield shaded(atlas, Chart(name, f"The mean {where}."), atlas.cells(f"avg({column})"))
+
+
+def _ranges(database: Database) -> Iterator[Chart]:
+    query = "SELECT species, run, cell_km, count(*) > count(probability) FROM ranges WHERE release = ? GROUP BY ALL"
+    for species, run, cell_km, is_masked in database.frame(f"{query} ORDER BY ALL", [database.release.name]).rows():
+        caption = f"Run {run}'s chance that an observation made here is of this species, among those that it knows."
+        caption += " It is blank where a layer is outside the range that it trained on." if is_masked else ""
+        wanted = {"release": database.release.name, "species": species, "run": run}
+        tests = [f"{column} = {literal(value)}" for column, value in wanted.items()]
+        rows = f"ranges WHERE {' AND '.join(tests)} AND cell_km IS NOT DISTINCT FROM {cell_km or 'NULL'}"
+        # The map's cells are larger than the range's, so that each holds some of them.
+        atlas = Atlas(database, rows, cell_km / KM_A_DEGREE * 1.5) if cell_km else Atlas(database, rows)
+        yield shaded(atlas, Chart(f"Predicted range of {species}", caption), atlas.cells("avg(probability)"))
 
 
 def shaded(atlas: Atlas, chart: Chart, cells: pl.DataFrame, log: bool = False) -> Chart:
@@ -134,7 +136,7 @@ def shaded(atlas: Atlas, chart: Chart, cells: pl.DataFrame, log: bool = False) -
     return chart
 
 
-def _classed(atlas: Atlas, chart: Chart, cells: pl.DataFrame) -> Chart:
+def _classed(atlas: Atlas, chart: Chart, cells: pl.DataFrame, label: Callable[[object], str]) -> Chart:
     counts = cells["value"].value_counts().sort("count", "value", descending=[True, False])
     classes = counts["value"].head(MOST_CLASSES).sort().to_list()
     palette: list[Any] = [
@@ -144,7 +146,7 @@ def _classed(atlas: Atlas, chart: Chart, cells: pl.DataFrame) -> Chart:
     with chart.drawn(4.2) as axes:
         codes = cells["value"].replace_strict(classes, range(len(classes)), default=len(classes))
         atlas.paint(axes, cells, codes, cmap=ListedColormap(palette), vmin=0, vmax=len(classes))
-        names = [short(value, 16) for value in classes] + (["other"] if len(counts) > len(classes) else [])
+        names = [short(label(value), 20) for value in classes] + (["other"] if len(counts) > len(classes) else [])
         keys = [Patch(color=colour) for colour in palette[: len(names)]]
         axes.legend(keys, names, loc="center left", bbox_to_anchor=(1, 0.5), handlelength=0.8)
     return chart

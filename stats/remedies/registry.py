@@ -7,8 +7,11 @@ from divshift.stats.remedies.joint import Joint
 from divshift.stats.remedies.mix_corrected import MixCorrected
 from divshift.stats.remedies.place_prior import WithPlacePrior
 from divshift.stats.remedies.size_matched import SizeMatched
+from divshift.stats.remedies.thinned import Thinned
 
-REMEDIES = {each.name: each for each in (SizeMatched(), Joint(), ClassBalanced(), MixCorrected(), WithPlacePrior())}
+REMEDIES = {
+    each.name: each for each in (SizeMatched(), Joint(), ClassBalanced(), Thinned(), MixCorrected(), WithPlacePrior())
+}
 
 
 def chosen_remedies(config: Config) -> list[str]:

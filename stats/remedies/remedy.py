@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from divshift.config import Training
+from divshift.config import StudyConfig, Training
 from divshift.query.partitions import TRAIN, VALIDATION
 from divshift.stats.task import Loss, Predictor, Task
 
@@ -38,6 +38,10 @@ class Remedy:
 
     def suits(self, training: Training) -> bool:
         return True
+
+    def under(self, study: StudyConfig) -> "Remedy":
+        """Itself, with any settings that it takes."""
+        return self
 
     def task(self, plain: Task, shifted: str, photos: pl.DataFrame) -> Task:
         """`photos` are those of the `shifted` partition."""

@@ -1,5 +1,6 @@
 """Changes every config key in turn, and checks that just what depends on it gets a new name."""
 
+import re
 import shutil
 from typing import get_args
 
@@ -23,6 +24,7 @@ RESULTS = RELEASE | {"results", "open set"}
 RUNS = RESULTS | {"run", "frozen run"}
 EMBEDDINGS = RUNS | {"embeddings"}
 PATCHES = RELEASE | {"patches"}
+AUDIT = RELEASE | {"audit"}
 SAMPLER = "partitions.inat2021_mini.sampler"
 
 CHANGES = {
@@ -92,11 +94,17 @@ CHANGES = {
     ),
     "recipes.covariates.epochs=7": RESULTS,
     **dict.fromkeys(["study.keep_known=0.5", "study.unknown_share=0.5"], RELEASE | {"open set"}),
+    'source.keep=["anomaly_score"]': SCAN,
+    **dict.fromkeys(["layers.hfi.buffer_m=30000", "layers.hfi.classes=false"], OBSERVATIONS),
+    "layers.near={path = '{folder}/layers/regions.shp', distance = true}": OBSERVATIONS | RESULTS,
+    'partitions.random.sampler={name = "thin", metres = 5}': TABLES,
+    "study.thin_m=7": RESULTS,
+    **dict.fromkeys(["audit.cell_km=7", "audit.points=7000", "audit.climate=[]", "audit.gaps=7"], AUDIT),
+    "layers.land_use.labels.3=Forest": AUDIT,
     "spark.driver.memory=1g": set(),
 }
-# A file counts by its contents, which test_input_files.py changes. A sampler's name comes with the sampler.
-NOT_WALKED = {"source.dump", "source.taxa", "regions.path", "layers.path", "patches.folder", "patches.rasters.path"}
-NOT_WALKED |= {"partitions.sampler.name"}
+# A file counts by its contents, which test_input_files.py changes.
+NOT_WALKED = {"source.dump", "source.taxa", "regions.path", "patches.folder", "patches.rasters.path"}
 
 
 def keys_of(section, prefix=""):
@@ -113,13 +121,14 @@ def keys_of(section, prefix=""):
 
 def test_every_key_is_walked():
     def covers(change, key):
-        parts = iter(change.partition("=")[0].split("."))
+        parts = iter(re.findall(r"\w+", change if "{" in change else change.partition("=")[0]))
         return all(part in parts for part in key.split("."))
 
     assert {key for key in keys_of(Config) if not any(covers(change, key) for change in CHANGES)} == NOT_WALKED
 
 
 def names(world, store, *changes):
+    changes = [each.replace("{folder}", str(world.parent)) for each in changes]
     config = load_config(world, [*SMALL_RECIPE, "patches.rasters.a.path=a.tif", *changes])
     inputs, benchmark = check_inputs(config), divshift.open(store)
     task = Task(
@@ -135,6 +144,7 @@ def names(world, store, *changes):
         "tables": inputs.keys["tables_key"],
         "release": inputs.keys["key"],
         "patches": config.patches.key,
+        "audit": {key: value for key, value in settings(config, Decides.AUDIT).items() if value != {}},
         "embeddings": frozen.embeddings.folder,
         "run": trainer.run_for(task).name,
         "frozen run": frozen.run_for(task).name,

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 import rasterio
 from pyproj import Geod, Transformer
+from rasterio.warp import transform
 from sklearn.ensemble import RandomForestClassifier
 
 import divshift
@@ -166,7 +167,23 @@ def test_a_range_is_mapped_and_bias_pairs_apply_to_places(cli, store, tmp_path):
         benchmark.frame("SELECT max(run) FROM results WHERE train = 'random' AND recipe LIKE 'cov%'").item(),
     )
     cli("range", species.upper(), "--run", run, "--store", copy)
+    cli("range", species, "--run", run, "--store", copy, "--cell-km=50")
     assert f"Predicted range of {species}" in next(copy.glob("reports/*/report.html")).read_text()
     south = "SELECT avg({}) FILTER (latitude < 42) > avg({}) FILTER (latitude > 50) FROM {}"
     observed = benchmark.frame(south.format(*[f"(species = '{species}')::INT"] * 2, "observations")).item()
     assert benchmark.frame(south.format("probability", "probability", "ranges")).item() == observed
+
+    mapped = benchmark.frame("FROM ranges WHERE cell_km = 50")
+    with rasterio.open(next(copy.glob("reports/*/ranges/*-50km.tif"))) as raster:
+        assert raster.res == (50_000, 50_000)
+        places = zip(*transform("EPSG:4326", raster.crs, mapped["longitude"], mapped["latitude"]), strict=True)
+        assert np.allclose([each[0] for each in raster.sample(places)], mapped["probability"], equal_nan=True)
+    trained = (
+        "observations SEMI JOIN (FROM partitions WHERE name = 'random' AND split = 'train') USING (observation_uuid)"
+    )
+    least, most = benchmark.frame(f"SELECT min(bio_1), max(bio_1) FROM {trained}").row(0)
+    with rasterio.open(benchmark.manifest["config"]["layers"]["bio_*"]["path"].replace("*", "1")) as raster:
+        warmth = np.ma.concatenate(list(raster.sample(mapped.select("longitude", "latitude").rows(), masked=True)))
+    is_new = ((warmth < least) | (warmth > most)).filled(False)
+    assert 0 < is_new.sum() <= mapped["probability"].null_count() < len(mapped) * 0.8
+    assert not mapped["probability"].filter(is_new).count()

@@ -12,7 +12,7 @@ from divshift.udfs.building.splits import OUTING, split_key, split_of
 from divshift.udfs.building.writing import write_by_region
 from divshift.udfs.layers.layers import Layers, with_values
 from divshift.udfs.layers.polygons.locating import snapped_column
-from divshift.udfs.sources.cleaning import GBIF_KEYS
+from divshift.udfs.sources.carried import GBIF_KEYS, PREFIX
 
 # With their types in Spark SQL.
 BASE_COLUMNS = {
@@ -90,20 +90,24 @@ def write_observations(
     if not len(rows):
         return Counter()
     # From north to south, as rasters are stored.
-    rows = with_values(rows.sort("latitude", descending=True, nulls_last=True), layers or ())
+    rows = rows.sort("latitude", descending=True, nulls_last=True)
+    rows = with_values(rows.with_columns(year=pl.col("observed_on").dt.year()), layers or ())
+    carried = [
+        pl.col([key for key in GBIF_KEYS if key in rows.columns]),
+        pl.col(f"^{PREFIX}.*$").name.replace(PREFIX, ""),
+    ]
     table = rows.with_columns(
         pl.col("split").cast(pl.String),
-        year=pl.col("observed_on").dt.year(),
         weekday=pl.col("observed_on").dt.weekday().cast(pl.Int32),
         outing=xxhash64(rows.select(OUTING).to_series()),
-        **{name: _during(spans) for name, spans in config.events.items()},
-    ).select(*BASE_COLUMNS, *(key for key in GBIF_KEYS if key in rows.columns), *config.events, *names)
+        **{name: during(spans) for name, spans in config.events.items()},
+    ).select(*BASE_COLUMNS, *carried, *config.events, *names)
     write_by_region(folder, table, task)
     snapped = {column.name: int(column.sum()) for column in rows if column.name.startswith(snapped_column(""))}
     return Counter(table.count().row(0, named=True) | snapped)
 
 
-def _during(spans: list[tuple[date, date]]) -> pl.Expr:
+def during(spans: list[tuple[date, date]]) -> pl.Expr:
     """Null in a year with no dates, which then is neither in the event nor out of it."""
     day, years = pl.col("observed_on"), {year for first, last in spans for year in range(first.year, last.year + 1)}
     inside = pl.any_horizontal(False, *(day.is_between(*span) for span in spans))

@@ -9,7 +9,7 @@ from upath import UPath
 from divshift.config import BlocksSampler, Config, Partition
 from divshift.io import files
 from divshift.store.schemas import PARTITIONS
-from divshift.udfs.building.quotas import draw_quotas
+from divshift.udfs.building.quotas import columns_to_thin_by, draw_quotas
 from divshift.udfs.building.splits import SPLITS, grid_cell, split_of
 from divshift.udfs.building.writing import part_folder, write_part
 from divshift.udfs.sources.source import split_column
@@ -22,14 +22,15 @@ def rule_columns(partitions: dict[str, Partition]) -> Rules:
     return {split_column(index): entry for index, entry in enumerate(partitions.items())}
 
 
-def tested_rows(observations: UPath, answers: UPath) -> pl.DataFrame:
-    """A file of Spark's answers names each row by its place. This adds what drawing partitions needs of it."""
+def tested_rows(observations: UPath, answers: UPath, columns: list[str] = DRAWN_BY) -> pl.DataFrame:
+    """A file of Spark's answers names each row by its place. This adds the row's `region` and other columns."""
     found, where = [], ("region", "file_name")
     for (region, name), rows in (
         files.read_parquet(answers).partition_by(*where, as_dict=True, include_key=False).items()
     ):
-        stored = files.read_parquet(part_folder(observations, "region", region) / name, DRAWN_BY)
-        found.append(stored[rows["row_index"]].hstack(rows.drop("row_index")))
+        stored = files.read_parquet(part_folder(observations, "region", region) / name, columns)
+        own = rows.with_columns(region=pl.lit(region, pl.Categorical)).drop("row_index")
+        found.append(stored[rows["row_index"]].hstack(own))
     return pl.concat(found)
 
 
@@ -43,7 +44,10 @@ def with_splits(observations: pl.DataFrame, config: Config) -> pl.DataFrame:
 
     own, rules = observations["split"].cast(SPLITS), rule_columns(config.partitions)
     splits = {column: pl.when(rule.takes_all or column).then(split(rule)) for column, (_, rule) in rules.items()}
-    return observations.with_columns(**splits).drop("split", "latitude", "longitude")
+    unused = {"region", "split", "latitude", "longitude"} - {
+        *columns_to_thin_by(rule.sampler for _, rule in rules.values())
+    }
+    return observations.with_columns(**splits).drop(unused)
 
 
 def members(observations: pl.DataFrame, photos: pl.DataFrame, has_photos: bool, config: Config) -> pl.DataFrame:

@@ -1,11 +1,11 @@
-"""Draws the partitions that have a quota for each species. Every draw is a seeded hash."""
+"""Draws the partitions that take only some of each species. Every draw is a seeded hash."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import polars as pl
 
-from divshift.config import CapSampler, ImagenetSampler, Inat2021Sampler, Sampler
+from divshift.config import CapSampler, ImagenetSampler, Inat2021Sampler, Sampler, ThinSampler
 from divshift.udfs.building.hashes import xxhash64
 from divshift.udfs.building.splits import SPLITS
 
@@ -20,20 +20,33 @@ def draw_quotas(photos: pl.DataFrame, samplers: Mapping[str, Sampler | None], se
 
     `photos` holds whole species.
     """
-    draws: dict[type, Any] = {CapSampler: _cap, ImagenetSampler: _imagenet, Inat2021Sampler: _inat2021}
+    draws: dict[type, Any] = {
+        CapSampler: _cap,
+        ImagenetSampler: _imagenet,
+        Inat2021Sampler: _inat2021,
+        ThinSampler: _thin,
+    }
     quotas = {column: sampler for column, sampler in samplers.items() if type(sampler) in draws}
     if not quotas:
         return photos
-    keys, hashes = (
-        ["species_id", "observer_id", "observed_on"],
-        {draw: xxhash64(photos[key], seed) for draw, key in DRAWS.items()},
-    )
+    keys = ["species_id", "observer_id", "observed_on", *columns_to_thin_by(quotas.values())]
+    hashes = {draw: xxhash64(photos[key], seed) for draw, key in DRAWS.items()}
     rows = photos.select(*keys, *quotas, **hashes).with_row_index("row").sort(BY_OBSERVATION)
     for column, sampler in quotas.items():
         drawn = draws[type(sampler)](rows.select("row", *keys, *DRAWS, split=column).drop_nulls("split"), sampler)
         splits = pl.repeat(None, len(rows), dtype=SPLITS, eager=True).scatter(drawn["row"], drawn["split"])
         photos = photos.with_columns(splits.alias(column))
     return photos
+
+
+def columns_to_thin_by(samplers: Iterable[Sampler | None]) -> list[str]:
+    return ["longitude", "latitude"] if any(isinstance(each, ThinSampler) for each in samplers) else []
+
+
+def _thin(photos: pl.DataFrame, sampler: ThinSampler) -> pl.DataFrame:
+    from divshift.earth.thinning import thinned  # Numba is slow to load.
+
+    return thinned(photos, "_observation_draw", sampler.metres)
 
 
 def _cap(photos: pl.DataFrame, sampler: CapSampler) -> pl.DataFrame:

@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 
 from divshift.config import BlocksSampler, Split
+from divshift.earth.space import RADIUS_M
 
-EARTH_RADIUS_KM = 6371.0072  # Of the sphere with the Earth's area.
+EARTH_RADIUS_KM = RADIUS_M / 1000
 EQUATOR_RADIUS_KM, EQUATOR_KM = 6378.137, 40_075.017
 # Helmert's series for the length of a meridian, which is good to a millimetre.
 MERIDIAN_KM = (6367.4491458, -16.0385087, 0.0168326, -0.0000220)

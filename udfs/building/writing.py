@@ -51,12 +51,17 @@ def write_by_region(folder: UPath, observations: pl.DataFrame, task: int) -> Non
     """As GeoParquet."""
     with_points = observations.with_columns(_points(observations))
     for (region,), part in with_points.partition_by("region", as_dict=True, include_key=False).items():
-        write_part(folder, "region", region, task, part, metadata=_geoparquet(part))
+        write_part(folder, "region", region, task, part, metadata=geoparquet(part))
 
 
-def _geoparquet(rows: pl.DataFrame) -> dict[str, str]:
+def write_points(path: UPath, rows: pl.DataFrame) -> None:
+    with_points = rows.with_columns(_points(rows))
+    files.write_parquet(path, with_points, metadata=geoparquet(with_points))
+
+
+def geoparquet(rows: pl.DataFrame, shape: str = "Point") -> dict[str, str]:
     """The format's default CRS is spelt out for GDAL. Arrow's readers look only inside their own copy of the schema."""
-    column = {"encoding": "WKB", "geometry_types": ["Point"], "crs": CRS("EPSG:4326").to_json_dict()}
+    column = {"encoding": "WKB", "geometry_types": [shape], "crs": CRS("EPSG:4326").to_json_dict()}
     geo = {"geo": json.dumps({"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": column}})}
     schema = rows.clear().to_arrow().schema.with_metadata(geo)
     return geo | {"ARROW:schema": b64encode(schema.serialize().to_pybytes()).decode()}

@@ -4,6 +4,7 @@ import numpy as np
 from pyproj import CRS, Transformer
 from pyproj.exceptions import CRSError
 
+from divshift.earth.space import RADIUS_M
 from divshift.errors import InputError
 from divshift.udfs.layers.cover import Floats
 
@@ -22,6 +23,11 @@ def choose_crs(declared: str | None, configured: str | None, path: str, key: str
             f'Set {key}.crs, for example to "{WGS84}" if it is in degrees of longitude and latitude.'
         )
     return crs
+
+
+def metres_per_unit(crs: CRS) -> float:
+    """For degrees, along a meridian."""
+    return crs.axis_info[0].unit_conversion_factor * (RADIUS_M if crs.is_geographic else 1)
 
 
 def project(crs: CRS, longitudes: Floats, latitudes: Floats) -> tuple[Floats, Floats]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pyproj import CRS
 
 from divshift.udfs.layers.cover import Cover, Floats
-from divshift.udfs.layers.crs import project
+from divshift.udfs.layers.crs import metres_per_unit, project
 
 # In cells. Without it, rounding would put a point on a cell's edge on either side at random.
 EDGE_TOLERANCE = 1e-9
@@ -24,6 +24,16 @@ class Grid:
     transform: tuple[float, ...]
     width: int
     height: int
+
+    @property
+    def cell_m(self) -> float:
+        """About how tall a cell is."""
+        return np.hypot(self.transform[1], self.transform[4]) * metres_per_unit(CRS.from_wkt(self.crs))
+
+    @property
+    def goes_round(self) -> bool:
+        """Whether its last column lies next to its first."""
+        return CRS.from_wkt(self.crs).is_geographic and abs(abs(self.transform[0]) * self.width - 360) < 1e-3
 
     def position(self, longitudes: Floats, latitudes: Floats) -> tuple[Floats, Floats]:
         """Fractional columns and rows, which are not finite where the projection has no such place."""

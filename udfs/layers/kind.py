@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import polars as pl
 import pyarrow as pa
@@ -18,7 +18,7 @@ Value = TypeVar("Value")
 
 @dataclass
 class Points:
-    """A task's points, with the codes that the polygon join gave them."""
+    """A task's points, with their `year` and the codes that the polygon join gave them."""
 
     rows: pl.DataFrame
     _shared: dict[Hashable, Any] = field(default_factory=dict)
@@ -38,11 +38,17 @@ class Points:
 class Layer(Protocol):
     """One column of `observations`. It is opened and checked on the driver, and pickled to the executors."""
 
-    kind: ClassVar[str]
+    kind: str
     name: str
     path: UPath
     key: str  # Its section of the config, for messages.
     type: pa.DataType
+    grain_m: float = 0  # How far a point may be off before its value means little, if that is known.
+
+    @classmethod
+    def suits(cls, config: LayerConfig) -> bool:
+        """Whether an entry that names no `kind` is of this one."""
+        return False
 
     def __init__(self, name: str, path: UPath, config: LayerConfig, key: str) -> None: ...
 

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from importlib import resources
 
 import polars as pl
 import pyarrow as pa
 from upath import UPath
 
-from divshift.config import Config, LayerConfig
+from divshift.config import YEAR, Config, LayerConfig, Regions
 from divshift.errors import InputError, Problems, suggest
 from divshift.io import files
 from divshift.udfs.layers.gdal_files import archive_of
@@ -16,6 +18,9 @@ from divshift.udfs.layers.kind import Layer, Points, check_overlap
 from divshift.udfs.layers.polygons.joining import Cut, cut_polygons
 from divshift.udfs.layers.polygons.layer import REGION, PolygonLayer
 from divshift.udfs.layers.registry import open_layer
+from divshift.udfs.layers.yearly import YearlyLayer
+
+EVERYWHERE = str(resources.files("divshift.conf") / "everywhere.geojson")
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,10 @@ class Layers:
     def polygons(self) -> list[PolygonLayer]:
         """Those that Sedona joins. The regions come first."""
         return [layer for layer in self if isinstance(layer, PolygonLayer)]
+
+    @property
+    def kept_names(self) -> list[str]:
+        return self.regions.labels.take(self.kept_codes).to_pylist()
 
     @property
     def types(self) -> dict[str, pa.DataType]:
@@ -50,9 +59,7 @@ def describe_layers(config: Config, reserved: set[str]) -> Layers:
     """Open every layer's file, and report all that is wrong with any of them."""
     others, taken, problems = list[Layer](), set(reserved), Problems()
     with problems:
-        _, path = next(_expand(REGION, files.locate(config.regions.path), "regions"))
-        regions = PolygonLayer(REGION, path, LayerConfig(**config.regions.model_dump(exclude={"keep"})), "regions")
-        kept_codes = _kept_codes(regions, config.regions.keep)
+        regions, kept_codes = open_regions(config.regions)
     for pattern, own in config.layers.items():
         with problems:
             for layer in open_layers(pattern, own):
@@ -64,10 +71,21 @@ def describe_layers(config: Config, reserved: set[str]) -> Layers:
     return Layers(regions, kept_codes, others)
 
 
+def open_regions(config: Regions) -> tuple[PolygonLayer, list[int]]:
+    """With the codes of those that are kept."""
+    own = LayerConfig(path=config.path or EVERYWHERE, **config.model_dump(exclude={"path", "keep"}))
+    regions = PolygonLayer(*next(_expand(REGION, files.locate(own.path), "regions")), own, "regions")
+    return regions, _kept_codes(regions, config.keep)
+
+
 def open_layers(pattern: str, config: LayerConfig) -> Iterator[Layer]:
     """The columns of one entry of the config."""
     key = f"layers.{pattern}"
-    return (open_layer(name, path, config, key) for name, path in _expand(pattern, files.locate(config.path), key))
+    if YEAR in config.path:
+        yield YearlyLayer(config, key, partial(open_layer, pattern, config=config, key=key))
+    else:
+        for name, path in _expand(pattern, files.locate(config.path), key):
+            yield open_layer(name, path, config, key)
 
 
 def with_values(rows: pl.DataFrame, layers: Iterable[Layer]) -> pl.DataFrame:
@@ -101,4 +119,6 @@ def _kept_codes(regions: PolygonLayer, keep: list[str]) -> list[int]:
             f"{regions.path}: no polygon is named {', '.join(unknown)}. "
             f"Check regions.keep and regions.field. {suggest(unknown[0], filter(None, labels))}"
         )
-    return [code for code, label in enumerate(labels) if label in keep]
+    if not any(labels):
+        raise InputError(f"{regions.path}: no polygon has a name. Check regions.field, or leave it out.")
+    return [code for code, label in enumerate(labels) if label in keep or (label and not keep)]

@@ -159,7 +159,7 @@ def _gather(dataset: Any, raster: Raster, rows: Indexes, columns: Indexes) -> tu
     if not has_mask and has_lzw_rows(dataset) and raster.name == to_gdal(raster.path):
         values = gather_from_rows(dataset, raster.path, rows, columns)
         return values, _are_nodata(values, nodata)
-    for points in _by_read(dataset.block_shapes[band - 1], dataset.width, rows, columns):
+    for points in by_read(dataset.block_shapes[band - 1], dataset.width, rows, columns):
         top, left = rows[points].min(), columns[points].min()
         down, across = rows[points] - top, columns[points] - left
         window = Window(left, top, across.max() + 1, down.max() + 1)
@@ -179,7 +179,7 @@ def _are_nodata(values: NDArray[Any], nodata: float | None) -> NDArray[np.bool_]
         return cells.read_masks(1)[0] == 0
 
 
-def _by_read(block_shape: tuple[int, int], width: int, rows: Indexes, columns: Indexes) -> list[Indexes]:
+def by_read(block_shape: tuple[int, int], width: int, rows: Indexes, columns: Indexes) -> list[Indexes]:
     """Group points by tile, or by a run of strips that all hold points."""
     if not len(rows):
         return []

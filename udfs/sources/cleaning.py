@@ -1,11 +1,12 @@
 """The rules that keep or drop an observation on its own, in the order in which they are counted."""
 
 from collections import Counter
+from collections.abc import Mapping
 from datetime import date
 
 import polars as pl
 
-from divshift.config import Filters
+from divshift.config import EVERY_TAXON, Filters
 
 # Each reason for dropping an observation, with the config key that decides it.
 REASONS = {
@@ -26,8 +27,27 @@ REASONS = {
     "duplicate": None,
     "rare_species": "filters.min_observations and filters.min_years",
 }
-# Kept where an export has them, so that its own table can be joined.
-GBIF_KEYS = ("gbif_id", "gbif_taxon_key", "gbif_species_key")
+# For the reasons that a config can do away with, how.
+KEPT_BY = {
+    "grade": "filters.grades = []",
+    "no_accuracy": "filters.keep_blank_accuracy = true",
+    "inaccurate": "filters.max_accuracy_m = inf",
+    **dict.fromkeys(["no_date", "too_early", "too_recent"], "filters.years = []"),
+    **dict.fromkeys(["unknown_taxon", "other_taxon"], f'filters.taxon = "{EVERY_TAXON}"'),
+    "outside_regions": "regions = false",
+    "rare_species": "filters.min_observations = 0 with filters.min_years = 0",
+}
+NOTABLE_SHARE = 0.1
+
+
+def heavy_filters(funnel: Mapping[str, int]) -> list[str]:
+    """If most rows were dropped, a sentence for each rule that took many."""
+    rows = sum(funnel.values())
+    return [
+        f"{funnel[reason] / rows:.0%} of the rows were dropped as {reason}. {key} lifts that rule."
+        for reason, key in KEPT_BY.items()
+        if funnel.get("kept", 0) < rows / 2 and funnel.get(reason, 0) >= NOTABLE_SHARE * rows
+    ]
 
 
 def last_day(filters: Filters, today: date) -> date:
@@ -43,15 +63,18 @@ def row_rules(filters: Filters, today: date) -> dict[str, pl.Expr]:
         "too_early": day < date(min(filters.years, default=1), 1, 1),
         "too_recent": day > last_day(filters, today),
     }
-    return {
-        "grade": ~pl.col("quality_grade").is_in(filters.grades).fill_null(False),
+    rules = {
+        "grade": ~pl.col("quality_grade").is_in(filters.grades).fill_null(False) & bool(filters.grades),
         "no_coordinates": pl.col("latitude").is_null() | pl.col("longitude").is_null(),
-        "no_accuracy": accuracy.is_null() & (not filters.keep_blank_accuracy),
-        "inaccurate": accuracy >= filters.max_accuracy_m,
-    } | (date_rules if filters.years else {})
+        "no_accuracy": accuracy.is_null() & filters.needs_accuracy,
+        "inaccurate": accuracy >= pl.lit(filters.max_accuracy_m, pl.Float64),
+    }
+    return rules | (date_rules if filters.years else {})
 
 
-TAXON_RULES = {"unknown_taxon": pl.col("in_clade").is_null(), "other_taxon": ~pl.col("in_clade")}
+def taxon_rules(filters: Filters) -> dict[str, pl.Expr]:
+    in_clade = pl.col("in_clade")
+    return {} if filters.takes_every_taxon else {"unknown_taxon": in_clade.is_null(), "other_taxon": ~in_clade}
 
 
 def apply_rules(rows: pl.DataFrame, rules: dict[str, pl.Expr]) -> tuple[pl.DataFrame, Counter[str]]:

@@ -14,7 +14,7 @@ from divshift.errors import InputError
 from divshift.io import files
 from divshift.tables.delimited import Parsed, describe_malformed
 from divshift.udfs.layers.cover import Cover
-from divshift.udfs.sources.cleaning import TAXON_RULES, apply_rules, tidy
+from divshift.udfs.sources.cleaning import apply_rules, taxon_rules, tidy
 from divshift.udfs.sources.licences import licences
 from divshift.udfs.sources.taxa import one_row_each
 
@@ -58,7 +58,7 @@ def sift_file(plan: ScanPlan, path: UPath) -> Counter[str]:
         counts = Counter[str]()
     else:
         taxa = files.read_parquet(plan.folder / "taxa.parquet")
-        rows, dropped = apply_rules(rows.join(taxa, on="taxon_id", how="left"), TAXON_RULES)
+        rows, dropped = apply_rules(rows.join(taxa, on="taxon_id", how="left"), taxon_rules(plan.filters))
         counts = Counter({f"observations.{reason}": count for reason, count in dropped.items()})
         rows = rows.drop("in_clade")
     if table == "observations":

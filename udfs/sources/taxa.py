@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from divshift.config import Filters
 from divshift.errors import InputError, some
 
 # iNaturalist's rank levels. Hybrids have the level of what they are hybrids of.
@@ -17,17 +18,17 @@ def one_row_each(rows: pl.DataFrame, key: str) -> pl.DataFrame:
     return rows
 
 
-def roll_up(taxa: pl.DataFrame, clade: int | str) -> tuple[pl.DataFrame, pl.DataFrame]:
+def roll_up(taxa: pl.DataFrame, filters: Filters) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Whether each taxon is in the clade and which species it is, and the names of those species."""
     taxa = one_row_each(taxa, "taxon_id").with_columns(
         lineage=pl.concat_str(pl.lit(""), "ancestry", "taxon_id", pl.lit(""), separator="/", ignore_nulls=True)
     )
-    if isinstance(clade, str):
+    if isinstance(clade := filters.taxon, str):
         named = taxa.filter(pl.col("name").str.to_lowercase() == clade.lower())["taxon_id"]
         if len(named) > 1:
             raise InputError(f"The taxa {some(named.sort())} are all named {clade}. Set filters.taxon to one's id.")
         clade = named[0] if len(named) else clade
-    in_clade = pl.col("lineage").str.contains(f"/{clade}/", literal=True)
+    in_clade = pl.col("lineage").str.contains(f"/{clade}/", literal=True) | filters.takes_every_taxon
     members = taxa.filter(in_clade)
     if members.is_empty():
         raise InputError(f"The dump's taxa table has no taxon {clade}. Set filters.taxon to an iNaturalist id.")

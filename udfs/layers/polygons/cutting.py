@@ -16,7 +16,7 @@ from divshift import identity
 from divshift.errors import InputError
 from divshift.io import files
 from divshift.udfs.layers.cover import Floats
-from divshift.udfs.layers.crs import to_degrees
+from divshift.udfs.layers.crs import metres_per_unit, to_degrees
 from divshift.udfs.layers.polygons.reading import PolygonFile
 
 MAX_VERTICES = 128
@@ -97,14 +97,24 @@ def _halve(polygon: shapely.Polygon) -> list[shapely.Geometry]:
     return halves
 
 
-def _single_polygons(geometries: Sequence[shapely.Geometry] | Geometries) -> Owned:
-    """The polygons inside any nest of collections."""
-    parts, owners = shapely.get_parts(geometries, return_index=True)
+def single_parts(geometries: Sequence[shapely.Geometry] | Geometries) -> Owned:
+    """The points, lines and polygons inside any nest of collections."""
+    parts, owners = np.asarray(geometries, object), np.arange(len(geometries))
     while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
         parts, inner = shapely.get_parts(parts, return_index=True)
         owners = owners[inner]
+    return parts, owners
+
+
+def _single_polygons(geometries: Sequence[shapely.Geometry] | Geometries) -> Owned:
+    parts, owners = single_parts(geometries)
     keep = (shapely.get_type_id(parts) == shapely.GeometryType.POLYGON) & ~shapely.is_empty(parts)
     return parts[keep], owners[keep]
+
+
+def check_fits_crs(northings: Floats, file: PolygonFile) -> None:
+    if file.crs.is_geographic and np.count_nonzero(np.abs(northings) > 100) > len(northings) / 2:
+        raise InputError(f"{file.path}: its coordinates do not fit its CRS, {file.crs.name}. Set {file.key}.crs.")
 
 
 def _valid_polygons(file: PolygonFile) -> Owned:
@@ -113,8 +123,7 @@ def _valid_polygons(file: PolygonFile) -> Owned:
     if not len(polygons):
         raise InputError(f"{file.path}: the file holds no polygons. Check {file.key}.path.")
     bounds = shapely.bounds(polygons)
-    if file.crs.is_geographic and (np.abs(bounds[:, [1, 3]]).min(axis=1) > 100).mean() > 0.5:
-        raise InputError(f"{file.path}: its coordinates do not fit its CRS, {file.crs.name}. Set {file.key}.crs.")
+    check_fits_crs(np.abs(bounds[:, [1, 3]]).min(axis=1), file)
     polygons, features = (each[np.isfinite(bounds).all(axis=1)] for each in (polygons, features))
     invalid = ~shapely.is_valid(polygons)
     polygons[invalid] = shapely.make_valid(polygons[invalid], method="structure")
@@ -126,7 +135,7 @@ def _edges(polygons: Geometries, file: PolygonFile) -> Owned:
     """What lies off the projection's map is left out."""
     rings, owners = shapely.get_rings(polygons, return_index=True)
     if file.crs.is_projected:
-        rings = shapely.segmentize(rings, MAX_SEGMENT_M / file.crs.axis_info[0].unit_conversion_factor)
+        rings = shapely.segmentize(rings, MAX_SEGMENT_M / metres_per_unit(file.crs))
     corners, ring = shapely.get_coordinates(rings, return_index=True)
     longitudes, latitudes = to_degrees(file.crs, *corners.T)
     starts = np.flatnonzero((np.diff(ring) == 0) & ~np.isnan(np.diff(longitudes)))

@@ -12,15 +12,14 @@ from upath import UPath
 from divshift.errors import Problems
 from divshift.io import files
 from divshift.udfs.layers.cover import Cover, Floats, widen
-from divshift.udfs.layers.crs import project, to_degrees
+from divshift.udfs.layers.crs import metres_per_unit, project, to_degrees
 from divshift.udfs.layers.kind import check_overlap
 from divshift.udfs.layers.polygons.cutting import BOUNDS, Shapes, unwrapped
 from divshift.udfs.layers.polygons.interiors import Interiors
 from divshift.udfs.layers.polygons.layer import REGION, PolygonLayer
 from divshift.udfs.layers.polygons.locating import Locator
 
-OUTLINE_DEGREES = 0.02
-OUTLINE_SEGMENT_M = 50_000
+OUTLINE_ERROR_M, OUTLINE_SEGMENT_M = 2000, 50_000
 
 
 @dataclass(frozen=True)
@@ -71,9 +70,15 @@ def cut_polygons(layers: Sequence[PolygonLayer], kept_codes: list[int]) -> Cut:
 
 def _joinable(layers: list[PolygonLayer], shapes: Shapes, cover: Cover) -> Joinable:
     pieces, boxes = _coded(shapes.pieces, layers), _cells_in_plane(cover, shapes.file.crs)
-    box = np.concatenate([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])
+    box = _around(boxes)
+    if cover.cells.all():  # With no regions, only the file says where points are worth a map.
+        box = _around(pieces.select(BOUNDS).to_numpy())
     interiors = Interiors.of(box, shapes.outlines, pieces, [layer.name for layer in layers])
     return Joinable(layers, interiors, pieces.filter(_touching(pieces, boxes)), _near_edges(layers, shapes, cover))
+
+
+def _around(boxes: Floats) -> Floats:
+    return np.concatenate([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])
 
 
 def _near_edges(layers: list[PolygonLayer], shapes: Shapes, cover: Cover) -> pl.DataFrame:
@@ -116,12 +121,11 @@ def _touching(pieces: pl.DataFrame, boxes: Floats) -> np.ndarray:
 
 def _outline(pieces: pl.DataFrame, crs: CRS) -> pl.DataFrame:
     rings = shapely.get_exterior_ring(shapely.from_wkb(pieces["_wkb"].to_list()))
-    if crs.is_projected:
-        step = OUTLINE_SEGMENT_M / crs.axis_info[0].unit_conversion_factor
-        rings = shapely.segmentize(shapely.simplify(rings, step / 25), step)
-    corners, piece = shapely.get_coordinates(
-        rings if crs.is_projected else shapely.simplify(rings, OUTLINE_DEGREES), return_index=True
-    )
+    west, south, east, north = shapely.total_bounds(rings)
+    unit_m = metres_per_unit(crs)
+    # A park needs a finer outline than a country.
+    rings = shapely.simplify(rings, min(OUTLINE_ERROR_M / unit_m, max(east - west, north - south) / 1000))
+    corners, piece = shapely.get_coordinates(shapely.segmentize(rings, OUTLINE_SEGMENT_M / unit_m), return_index=True)
     longitude, latitude = to_degrees(crs, *corners.T)
     longitude, latitude, piece = (each[~np.isnan(longitude)] for each in (longitude, latitude, piece))
     place = {"longitude": unwrapped(longitude, piece) if crs.is_projected else longitude, "latitude": latitude}

@@ -5,7 +5,7 @@ import polars as pl
 import pyarrow as pa
 from upath import UPath
 
-from divshift.config import LayerConfig
+from divshift.config import STUDY_AREA, LayerConfig
 from divshift.errors import InputError
 from divshift.identity import digest
 from divshift.udfs.layers.kind import Layer, Points
@@ -19,12 +19,17 @@ class PolygonLayer(Layer):
 
     kind = "polygons"
 
+    @classmethod
+    def suits(cls, config: LayerConfig) -> bool:
+        return bool(config.field)
+
     def __init__(self, name: str, path: UPath, config: LayerConfig, key: str) -> None:
-        if not config.field:
+        if not config.field and name != REGION:
             raise InputError(f"{key}.field is missing. Name the attribute to take from {path.name}.")
         self.name, self.path, self.key, self.snap_m = name, path, key, config.snap_m or 0
         self.file = PolygonFile(path, config.table, config.crs, config.encoding, key)
-        values, _ = self.file.values(config.field), self.file.crs
+        values = self.file.values(config.field) if config.field else pl.Series([STUDY_AREA] * len(self.file.shapes()))
+        self.file.crs  # noqa: B018  A file with no CRS is refused now.
         if name == REGION:
             values = values.cast(pl.String)
         elif values.dtype.is_numeric():

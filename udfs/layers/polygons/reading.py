@@ -1,4 +1,4 @@
-"""Reads a file of polygons: anything that GDAL opens, also in a zip, and GeoParquet."""
+"""Reads a file of shapes: anything that GDAL opens, also in a zip, and GeoParquet."""
 
 import codecs
 import json
@@ -49,13 +49,25 @@ class PolygonFile:
             hasher.update(shape or b"none")
         return digest(self.crs.to_wkt(), hasher.hexdigest())
 
+    @property
+    def holds_shapes(self) -> bool:
+        """As far as its kind of file tells."""
+        try:
+            return self._is_parquet or any(shape for _, shape in pyogrio.list_layers(self._in_gdal[0]))
+        except (InputError, DataSourceError):
+            return False
+
+    @property
+    def fields(self) -> list[str]:
+        return self._header[1]
+
     def shapes(self) -> list[bytes | None]:
         """Each feature's WKB."""
         return self._column(None).to_pylist()
 
     def values(self, name: str) -> pl.Series:
         """Each feature's value of a field, of the field's own type."""
-        fields = self._header[1]
+        fields = self.fields
         if not (matches := [name] if name in fields else [each for each in fields if each.lower() == name.lower()]):
             raise InputError(f"{self.path}: there is no field {name} ({self.key}.field). {suggest(name, fields)}")
         try:
@@ -71,7 +83,8 @@ class PolygonFile:
             if self._is_parquet:
                 geometry, schema = self._geoparquet()
                 crs = geometry.get("crs", WGS84)  # Left out, it is the default. Null, it is unknown.
-                return json.dumps(crs) if isinstance(crs, dict) else crs, schema.names
+                fields = [name for name in schema.names if name != geometry["name"]]
+                return json.dumps(crs) if isinstance(crs, dict) else crs, fields
             info = self._through_gdal(pyogrio.read_info)
         except (DataSourceError, DataLayerError, pa.ArrowException) as error:
             raise InputError(
@@ -106,10 +119,14 @@ class PolygonFile:
             raise InputError(f"{self.path}: this is not GeoParquet with WKB geometry. Write it as that.")
         return geometry | {"name": described["primary_column"]}, schema
 
-    def _through_gdal(self, read: Callable[..., Any], **options: Any) -> Any:
+    @property
+    def _in_gdal(self) -> tuple[str, str | None]:
         if self.path.protocol == "s3":
             pyogrio.set_gdal_config_options(s3.gdal_options())
-        name, table = gdal_name(self.path, ENDINGS, self.table, self.key)
+        return gdal_name(self.path, ENDINGS, self.table, self.key)
+
+    def _through_gdal(self, read: Callable[..., Any], **options: Any) -> Any:
+        name, table = self._in_gdal
         # A GeoPackage often has a table of styles too.
         tables = [each for each, geometry in pyogrio.list_layers(name) if geometry] or [None]
         if table not in tables and (table or len(tables) != 1):

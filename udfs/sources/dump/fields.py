@@ -1,8 +1,6 @@
 """Finds the fields of a block of unquoted rows in one compiled pass, so that most rows need not be parsed."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -11,21 +9,14 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from divshift.kernels import compiled
 from divshift.tables.lines import NEWLINE, Block
 
 Bytes = NDArray[np.uint8]
 Flags = NDArray[np.bool_]
 Marks = NDArray[np.int32]
-Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 LANES = 64
-
-
-def compiled(function: Kernel) -> Kernel:
-    kernel: Any = numba.njit(nogil=True, error_model="numpy")(function)
-    with suppress(RuntimeError):  # Where no folder can be written to, each process compiles it.
-        kernel.enable_caching()
-    return kernel
 
 
 class Fields:

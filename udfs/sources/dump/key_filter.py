@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from divshift.kernels import compiled
 from divshift.tables.lines import Block, Header
-from divshift.udfs.sources.dump.fields import Bytes, Fields, Marks, compiled
+from divshift.udfs.sources.dump.fields import Bytes, Fields, Marks
 
 UUID_BYTES = 36
 KEYS_PER_WORD = 3

@@ -17,7 +17,7 @@ from divshift.io.threads import made_ahead
 from divshift.tables import values
 from divshift.tables.converted import in_utf8, text_chunks
 from divshift.tables.delimited import Column, TableReader
-from divshift.tables.lines import Block
+from divshift.tables.lines import Block, column_name
 
 TABLES = {
     "observations": {
@@ -112,7 +112,8 @@ def _open(
     table: str, where: str, chunks: Iterator[bytes], source: SourceConfig, again: Callable[[], Iterator[bytes]]
 ) -> OpenTable:
     head = next(chunks, b"")
-    reader = TableReader(where, TABLES[table], head, source, again=again)
+    carried = {column_name(title): Column(values.TEXT) for title in source.keep if table == "observations"}
+    reader = TableReader(where, TABLES[table] | carried, head, source, again=again)
     # Inflating sets the pace, so its thread does nothing else.
     return OpenTable(table, reader, reader.blocks(chain([head], made_ahead(chunks))))
 

@@ -18,8 +18,9 @@ from divshift.config import Config, SourceConfig
 from divshift.io import files
 from divshift.io.streams import faults_explained
 from divshift.io.threads import map_ahead, usable_cores
-from divshift.tables.delimited import TableReader
-from divshift.tables.lines import Block
+from divshift.tables.delimited import Parsed, TableReader
+from divshift.tables.lines import Block, column_name
+from divshift.udfs.sources.carried import PREFIX, carried_names
 from divshift.udfs.sources.cleaning import row_rules
 from divshift.udfs.sources.dump.pieces import OpenTable, Piece, find_pieces, is_archive, open_tables
 from divshift.udfs.sources.scan import Output, ScanPlan, check_scan, clean_observations, output_of, save_taxa, write_all
@@ -77,7 +78,7 @@ def scan_piece(plan: ScanPlan, photos_only: bool, piece: Piece) -> Counter[str]:
         with faults_explained(piece.path):
             counts.update(write_all(plan, table.name, outputs, piece.name, report))
         if table.name == "taxa":
-            save_taxa(plan, *roll_up(plan.raw("taxa"), plan.filters.taxon))
+            save_taxa(plan, *roll_up(plan.raw("taxa"), plan.filters))
         if photos_only:
             break
     return counts
@@ -87,10 +88,15 @@ def _processor(plan: ScanPlan, table: OpenTable, taxa_known: bool) -> Callable[[
     reader = table.reader
     if table.name == "observations":
         rules = row_rules(plan.filters, plan.today)
-        return lambda block: clean_observations(reader.parse(block), rules, plan.cover)
+        return lambda block: clean_observations(_with_carried(reader.parse(block), plan.source), rules, plan.cover)
     if table.name == "photos":
-        return _photo_processor(reader, _wanted_uuids(plan, taxa_known))
+        return _photo_processor(reader, _wanted_uuids(plan, taxa_known and not plan.filters.takes_every_taxon))
     return lambda block: output_of(table.name, reader.parse(block))
+
+
+def _with_carried(parsed: Parsed, source: SourceConfig) -> Parsed:
+    names = {column_name(title): PREFIX + name for title, name in carried_names(source).items()}
+    return replace(parsed, rows=parsed.rows.rename(names))
 
 
 def _photo_processor(reader: TableReader, wanted: Iterator[pl.Series]) -> Callable[[Block], Output]:
@@ -105,8 +111,8 @@ def _photo_processor(reader: TableReader, wanted: Iterator[pl.Series]) -> Callab
     return process
 
 
-def _wanted_uuids(plan: ScanPlan, taxa_known: bool) -> Iterator[pl.Series]:
-    clade = files.read_parquet(plan.folder / "taxa.parquet").filter("in_clade") if taxa_known else None
+def _wanted_uuids(plan: ScanPlan, by_clade: bool) -> Iterator[pl.Series]:
+    clade = files.read_parquet(plan.folder / "taxa.parquet").filter("in_clade") if by_clade else None
     for path in plan.raw_files("observations"):
         rows = files.read_parquet(path, ["observation_uuid", "taxon_id"])
         yield (rows if clade is None else rows.join(clade, on="taxon_id", how="semi"))["observation_uuid"]

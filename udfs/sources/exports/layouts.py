@@ -1,8 +1,9 @@
-"""Finds which of a table's columns holds each thing that is read. Any other column is never looked at.
+"""Finds which of a table's columns holds each thing that is read. Any other is read only if `source.keep` names it.
 
 `private_latitude` and `private_longitude` are not among them.
 """
 
+import dataclasses
 import json
 import re
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from divshift.tables import values
 from divshift.tables.delimited import Column, possible_headers
 from divshift.tables.kind import Kind
 from divshift.tables.lines import Header, MissingColumns
+from divshift.udfs.sources.carried import carried_names
 
 RANKS = ("kingdom", "phylum", "subphylum", "superclass", "class", "subclass", "superorder", "order", "suborder")
 RANKS += ("superfamily", "family", "subfamily", "tribe", "genus")  # type: ignore[assignment]
@@ -52,6 +54,7 @@ FIELDS: dict[str, tuple[Kind, str]] = {
     "gbif_id": (values.INTEGER, ""),
     "gbif_taxon_key": (values.IDENTIFIER, "taxonKey"),
     "gbif_species_key": (values.IDENTIFIER, "speciesKey"),
+    "gbif_dataset_key": (values.TEXT, "datasetKey"),
     "institution_code": (values.TEXT, ""),
     "occurrence_status": (values.TEXT, ""),
     "basis_of_record": (values.TEXT, ""),
@@ -86,13 +89,15 @@ class Layout:
     names: dict[str, str]
     kinds: dict[str, Kind]
     is_website: bool = False  # Its ids are iNaturalist's, and its names have no authors.
+    carried: dict[str, str] = dataclasses.field(default_factory=dict)  # The column of each that `source.keep` names.
 
     def __contains__(self, field: str) -> bool:
         return field in self.names
 
     @property
     def columns(self) -> dict[str, Column]:
-        return {column: Column(self.kinds[field]) for field, column in self.names.items()}
+        as_text = dict.fromkeys(self.carried.values(), Column(values.TEXT))
+        return as_text | {column: Column(self.kinds[field]) for field, column in self.names.items()}
 
     @property
     def is_challenge(self) -> bool:
@@ -117,7 +122,7 @@ def layout_of(table: UPath, source: SourceConfig) -> Layout:
         names_taxa = "scientific_name" in layout or "species" in layout or ("taxon_id" in layout and source.taxa)
         is_challenge = "id" in layout and layout.is_challenge and (is_bare or "species_id" in layout)
         if "latitude" in layout and "longitude" in layout and (names_taxa or is_challenge):
-            if lacking := [theirs for theirs in source.columns if _squash(theirs) not in squashed]:
+            if lacking := [theirs for theirs in (*source.columns, *source.keep) if _squash(theirs) not in squashed]:
                 raise InputError(f"{table}: it has no column {lacking[0]}. {suggest(lacking[0], header.titles)}")
             return layout
     raise MissingColumns(_refusal(table, headers, source))
@@ -144,7 +149,10 @@ def _match(header: Header, source: SourceConfig) -> Layout:
         names.pop("species_id", None)
     website_only = {"scientific_name", "taxon_species_name", "taxon_id", "quality_grade"}
     is_website = bool(website_only & set(header.columns)) and not (is_darwin_core or source.columns)
-    return Layout(names | chosen, {field: FIELDS[field][0] for field in names | chosen}, is_website)
+    carried = {
+        name: columns[_squash(title)] for title, name in carried_names(source).items() if _squash(title) in columns
+    }
+    return Layout(names | chosen, {field: FIELDS[field][0] for field in names | chosen}, is_website, carried)
 
 
 def _find(header: Header, fields: dict[str, tuple[Kind, str]]) -> dict[str, str]:

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 from upath import UPath
 
-from divshift.config import Config, Inat2021Sampler
+from divshift.config import EVERY_TAXON, Config, Inat2021Sampler
 from divshift.config_file import read_preset
 from divshift.errors import InputError
 from divshift.udfs.sources.exports.layouts import Layout
 
-EVERYTHING = "Life"
 # For each thing that may be needed, the fields of which one will do.
 FIELDS_FOR = {
     "grade": ("quality_grade", "occurrence_id", "institution_code"),
@@ -46,8 +45,8 @@ def check_needs(table: UPath, layout: Layout, has_licences: bool, config: Config
 def _filter_faults(layout: Layout, has_licences: bool, lacks: set[str], config: Config) -> Iterator[str]:
     filters, source = config.filters, config.source
     needs = {
-        "grade": (not source.grade, 'Set source.grade = "research" to trust every record'),
-        "accuracy": (not filters.keep_blank_accuracy, "Set filters.keep_blank_accuracy = true"),
+        "grade": (filters.grades and not source.grade, 'Set source.grade = "research" to trust every record'),
+        "accuracy": (filters.needs_accuracy, "Set filters.keep_blank_accuracy = true"),
         "date": (filters.years or filters.min_years, "Set filters.years = [] and filters.min_years = 0"),
     }
     for need, (needed, fix) in needs.items():
@@ -62,7 +61,7 @@ def _filter_faults(layout: Layout, has_licences: bool, lacks: set[str], config: 
         if rank and rank not in layout and not iconic:
             yield (
                 f"it has no column for the {rank}, so it cannot say what is in {name}. Set source.taxa to "
-                f'iNaturalist\'s taxa.csv, or filters.taxon to a wider clade, such as "Plantae" or "{EVERYTHING}".'
+                f'iNaturalist\'s taxa.csv, or filters.taxon to a wider clade, such as "Plantae" or "{EVERY_TAXON}".'
             )
 
 
@@ -71,6 +70,8 @@ def _empty_partitions(lacks: set[str], config: Config) -> Iterator[str]:
         "observer": ["observer_id", "observer_observations"],
         "date": ["observed_on", "year", "weekday", *config.events],
     }
+    if "grade" in lacks and not config.source.grade:
+        yield 'has no grades, so nothing is labelled for a study. To trust every record, set source.grade = "research".'
     for need in sorted(lacks & words.keys()):
         needing = [
             name

@@ -6,7 +6,7 @@ from divshift.config import SourceConfig
 from divshift.io.s3 import OPEN_DATA_BUCKET
 from divshift.tables import values
 from divshift.tables.dates import NO_ONE_DAY
-from divshift.udfs.sources.cleaning import GBIF_KEYS
+from divshift.udfs.sources.carried import GBIF_KEYS, PREFIX
 from divshift.udfs.sources.dump.pieces import TABLES
 from divshift.udfs.sources.exports.layouts import FIELDS, MEDIA_FIELDS, Layout
 from divshift.udfs.sources.exports.taxa import with_taxa
@@ -51,7 +51,11 @@ def records(parsed: pl.DataFrame, layout: Layout, source: SourceConfig) -> pl.Da
 
 
 def observations(rows: pl.DataFrame, with_gbif_keys: bool) -> pl.DataFrame:
-    return rows.select(*TABLES["observations"], *(GBIF_KEYS if with_gbif_keys else ()))
+    return rows.select(*TABLES["observations"], *(GBIF_KEYS if with_gbif_keys else ()), pl.col(f"^{PREFIX}.*$"))
+
+
+def carried(parsed: pl.DataFrame, layout: Layout) -> list[pl.Series]:
+    return [parsed[column].cast(pl.String).alias(PREFIX + name) for name, column in layout.carried.items()]
 
 
 def media(parsed: pl.DataFrame, layout: Layout, owners: pl.DataFrame) -> pl.DataFrame:

@@ -12,7 +12,8 @@ from divshift.config import Config
 from divshift.errors import InputError
 from divshift.io import files
 from divshift.tables.delimited import column_names, read_table
-from divshift.udfs.sources.cleaning import GBIF_KEYS, apply_rules, row_rules
+from divshift.udfs.sources.carried import GBIF_KEYS
+from divshift.udfs.sources.cleaning import apply_rules, row_rules
 from divshift.udfs.sources.dump.pieces import TABLES
 from divshift.udfs.sources.exports import records
 from divshift.udfs.sources.exports.finding import ExportFiles, find_export
@@ -57,7 +58,7 @@ class Export(Source):
 
 def scan_export(plan: ScanPlan, export: ExportFiles) -> Counter[str]:
     source, rules, photos = plan.source, row_rules(plan.filters, plan.today), Counter[str]()
-    table = TaxaTable(files.locate(source.taxa), plan.filters.taxon) if source.taxa else None
+    table = TaxaTable(files.locate(source.taxa), plan.filters) if source.taxa else None
 
     layouts = {path: layout_of(path, source) for path in export.tables}
     with_gbif_keys = any(key in layout for layout in layouts.values() for key in GBIF_KEYS)
@@ -67,7 +68,7 @@ def scan_export(plan: ScanPlan, export: ExportFiles) -> Counter[str]:
             for parsed in read_table(path, layout.columns, source):
                 rows = records.records(parsed.rows, layout, source)
                 rows = table.match(rows) if table else rows
-                wild, dropped = apply_rules(rows, records.RULES)
+                wild, dropped = apply_rules(rows.hstack(records.carried(parsed.rows, layout)), records.RULES)
                 kept = replace(parsed, rows=records.observations(wild, with_gbif_keys), passed_over=dropped.total())
                 frames, counts = clean_observations(kept, rules, plan.cover)
                 frames |= {"photos": records.photos(rows), "taxa": rows.select(TAXON_FIELDS).unique()}
@@ -86,7 +87,7 @@ def scan_export(plan: ScanPlan, export: ExportFiles) -> Counter[str]:
         raise InputError(f"{export.tables[0]}: there is a header but no rows. Export it again.")
     if export.media:
         counts += write_all(plan, "photos", media(export.media), "media")
-    lookup, species = (table.lookup, table.species) if table else from_own_ranks(plan.raw("taxa"), plan.filters.taxon)
+    lookup, species = (table.lookup, table.species) if table else from_own_ranks(plan.raw("taxa"), plan.filters)
     save_taxa(plan, lookup, with_challenge_names(species, export.species_names) if export.species_names else species)
     counts.update(photos)
     return counts

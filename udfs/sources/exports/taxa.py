@@ -5,14 +5,14 @@ from typing import Any
 import polars as pl
 from upath import UPath
 
+from divshift.config import Filters
 from divshift.tables import values
 from divshift.tables.delimited import Column, read_whole
 from divshift.tables.values import plain_names
-from divshift.udfs.sources.cleaning import GBIF_KEYS
 from divshift.udfs.sources.dump.pieces import TABLES
 from divshift.udfs.sources.exports.layouts import RANKS, Layout
 from divshift.udfs.sources.exports.names import ABOVE_SPECIES, CROSS, DOUBT, EPITHET, parse_name
-from divshift.udfs.sources.exports.needs import EVERYTHING, clade_name
+from divshift.udfs.sources.exports.needs import clade_name
 from divshift.udfs.sources.taxa import SPECIES, roll_up
 
 TAXON_FIELDS = ["taxon_id", "name", "species", "genus", "family", "lineage", "own_id"]
@@ -46,7 +46,8 @@ def with_taxa(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
         maintain_order="left",
     ).with_columns(species="_species", genus="_genus")
     taxon_key, species_key = (
-        pl.when("as_ranked").then(pl.col(key).cast(pl.Int64, strict=False)) for key in GBIF_KEYS[1:]
+        pl.when("as_ranked").then(pl.col(key).cast(pl.Int64, strict=False))
+        for key in ("gbif_taxon_key", "gbif_species_key")
     )
     # A complex has the name of its best-known species.
     is_namesake = pl.col("species").is_null() & pl.col("name").str.contains(" ")
@@ -86,9 +87,9 @@ def _settle(row: dict[str, Any], layout: Layout) -> tuple[str | None, str | None
 
 
 class TaxaTable:
-    def __init__(self, path: UPath, clade: int | str) -> None:
+    def __init__(self, path: UPath, filters: Filters) -> None:
         taxa = read_whole(path, TABLES["taxa"] | {"active": Column(values.FLAG, may_be_absent=True)}).drop("line")
-        self.lookup, self.species = roll_up(taxa, clade)
+        self.lookup, self.species = roll_up(taxa, filters)
         # A name may belong to a plant and to an animal, or to an old taxon and its successor.
         best_first = [name for name in ("in_clade", "active", "taxon_id") if name in (*taxa.columns, "in_clade")]
         by_name = taxa.join(self.lookup, on="taxon_id").sort(best_first, descending=True, nulls_last=True)
@@ -112,9 +113,9 @@ def _matched_by(names: pl.Expr) -> pl.Expr:
     return plain_names(names).str.replace(rf"^{CROSS} ?", "").str.replace(rf"^(\S+) [{CROSS}x] (\S+)$", "${1} ${2}")
 
 
-def from_own_ranks(taxa: pl.DataFrame, clade: int | str) -> tuple[pl.DataFrame, pl.DataFrame]:
+def from_own_ranks(taxa: pl.DataFrame, filters: Filters) -> tuple[pl.DataFrame, pl.DataFrame]:
     """As `roll_up`, from `TAXON_FIELDS`. A species has GBIF's key, or the id of a row that is just that species."""
-    name = clade_name(clade)[0]
+    name = clade_name(filters.taxon)[0]
     taxa = (
         taxa.drop_nulls("taxon_id")
         .sort(TAXON_FIELDS, nulls_last=True)
@@ -124,7 +125,7 @@ def from_own_ranks(taxa: pl.DataFrame, clade: int | str) -> tuple[pl.DataFrame, 
     named_alike = pl.col("taxon_id").filter(pl.col("name") == pl.col("species"))
     own_id = pl.coalesce(pl.col("own_id").min(), named_alike.min()).over("species")
     taxa = taxa.with_columns(
-        in_clade=lineage.str.to_lowercase().str.contains(f"/{name.lower()}/", literal=True) | (name == EVERYTHING),
+        in_clade=lineage.str.to_lowercase().str.contains(f"/{name.lower()}/", literal=True) | filters.takes_every_taxon,
         species_id=pl.when(pl.col("species").is_not_null()).then(own_id).fill_null(values.stable_ids(taxa["species"])),
         genus_id=values.stable_ids(taxa["genus"]),
         family_id=values.stable_ids(taxa["family"]),

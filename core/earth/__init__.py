@@ -1,0 +1,1 @@
+"""Geometry on the globe, with no projection and so no seam at 180 degrees."""

@@ -1,0 +1,81 @@
+"""From a release to its audit: how its records differ from the area, the days and the species that were there.
+
+spark-submit jobs/audit.py [FILE] --store STORE
+"""
+
+import sys
+from dataclasses import asdict
+from typing import Any
+
+from pyspark.sql import SparkSession
+from upath import UPath
+
+import divshift
+from divshift import progress
+from divshift.config import Config
+from divshift.identity import Decides, digest, settings
+from divshift.io.threads import in_background
+from divshift.jobs.spark.session import ROWS_PER_TASK, enable_sedona, sized_for, spark_session
+from divshift.jobs.steps import audit_tables, comparisons
+from divshift.jobs.steps.ground import Ground, find_ground
+from divshift.jobs.steps.survey import survey_area
+from divshift.jobs.steps.tallies import tally_records
+from divshift.query.database import Database
+from divshift.stats.audit.conclusions import conclude
+from divshift.stats.audit.effort import fit_effort
+from divshift.store import Release
+from divshift.store.audits import Audit
+from divshift.store.jobs import job
+from divshift.store.publishing import write_catalog
+from divshift.udfs.layers.layers import Layers
+from divshift.upkeep.leftovers import sweep
+
+
+def audit(release: Release, config: Config, spark: SparkSession | None = None) -> Audit:
+    """Audit a release, unless this very audit is there, and make it the one that is shown."""
+    with job(release.store, "audit") as this:
+        this.note(release)
+        key = _key(release, config, ground := find_ground(release))
+        if not (found := release.audits.find(key)):
+            with release.audits.draft(key) as folder:
+                found = release.audits.finish(folder, _audit_into(folder, release, config, ground, spark))
+            sweep(release.store)
+        release.audits.make_latest(found)
+        if release.name == release.store.pointer().release:
+            write_catalog(release.store)
+        return found
+
+
+def _key(release: Release, config: Config, ground: Ground) -> str:
+    borrowed = [own.water for own in config.layers.values()], config.study.min_observers, config.study.land_use_layer
+    return digest(divshift.__version__, release.tables_key, settings(config, Decides.AUDIT), borrowed, ground.left_out)
+
+
+def _audit_into(
+    folder: UPath, release: Release, config: Config, ground: Ground, spark: SparkSession | None
+) -> dict[str, Any]:
+    """Writes the tables, and returns the other facts."""
+    database, rows = Database(release), release.manifest["rows"]["observations"]
+    cut = in_background(Layers.cut, ground.layers)  # While the JVM starts.
+    with spark_session(config, release.store, spark, brief=True) as spark, sized_for(spark, rows, ROWS_PER_TASK):
+        enable_sedona(spark)
+        survey = survey_area(spark, database, config, ground, cut.result(), folder)
+        subjects = [*comparisons.of_records(database, config), *comparisons.of_ground(survey)]
+        tallies = tally_records(spark, release, survey, subjects, folder / "work")
+    with progress.step("Modelling effort", minor=True):
+        effort = fit_effort(survey.background, tallies.visits, survey.variables, survey.grid.width)
+    conclusions = conclude(subjects, tallies.sums, tallies.turnout, effort, config.study.min_observers)
+    audit_tables.write_tables(folder, survey, tallies, conclusions, config)
+    return audit_tables.facts_of(database, survey) | {
+        "bounded": ground.is_bounded,
+        "left_out": ground.left_out,
+        "turnout": asdict(conclusions.turnout),
+        "modelled_visits": effort.visits,
+        "settings": settings(config, Decides.AUDIT),
+    }
+
+
+if __name__ == "__main__":
+    from divshift.cli.main import run
+
+    run(["audit", *sys.argv[1:]])

@@ -1,0 +1,48 @@
+"""Gives a lattice of points the region and the layers, by the joins that gave them to the observations."""
+
+from collections import Counter
+
+import numpy as np
+import polars as pl
+from pyspark.sql import SparkSession
+from upath import UPath
+
+from divshift.io import files
+from divshift.jobs.spark.tasks import run_tasks, spark_step
+from divshift.jobs.steps.polygon_join import PolygonJoin
+from divshift.query.database import Database
+from divshift.udfs.building.writing import part_file, write_by_region, write_task
+from divshift.udfs.layers.layers import Layers, with_values
+from divshift.udfs.layers.polygons.joining import Joinable
+
+LEAST_POINTS_A_TASK = 20_000
+
+
+def with_years(points: pl.DataFrame, database: Database) -> pl.DataFrame:
+    """Drawn as the records' years are, so that a layer with a file for each year is the same on both sides."""
+    years = database.frame("SELECT year::INT AS year, count(*) AS n FROM observations GROUP BY 1 ORDER BY 1")
+    drawn = np.random.default_rng(0).choice(len(years), len(points), p=years["n"] / years["n"].sum())
+    return points.with_columns(years["year"].gather(drawn))
+
+
+def write_background(
+    spark: SparkSession, points: pl.DataFrame, layers: Layers, joinables: list[Joinable], folder: UPath, work: UPath
+) -> int:
+    """Returns how many points lie in a kept region. One that would only snap to it is no part of its area."""
+
+    def write(part: int) -> Counter[str]:
+        inside = join.located(part).filter(pl.col("region").is_in(layers.kept_codes), region_distance_m=0)
+        if len(inside):
+            write_by_region(folder, with_values(inside, layers).select(*points.columns, "region", *layers.types), part)
+        return Counter(points=len(inside))
+
+    with spark_step(spark, "Joining the background"):
+        tasks = min(spark.sparkContext.defaultParallelism, len(points) // LEAST_POINTS_A_TASK + 1)
+        # In bands of latitude, as rasters are stored.
+        bands = list(points.sort("latitude", descending=True).iter_slices(-(-len(points) // tasks)))
+        for number, band in enumerate(bands):
+            write_task(work / "lattice", band, number, **files.PASSING)
+        parts = [part_file(work / "lattice", number) for number in range(len(bands))]
+        join = PolygonJoin.of(parts, joinables, work / "polygons")
+        join.run(spark)
+        return run_tasks(spark, write, range(len(parts)))["points"]

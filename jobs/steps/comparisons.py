@@ -1,0 +1,44 @@
+"""Decides what an audit compares: which subjects a release has, and at what grain."""
+
+import re
+from collections.abc import Iterator
+
+import polars as pl
+
+from divshift.config import Config, Partition
+from divshift.jobs.steps.survey import Survey
+from divshift.query.database import Database
+from divshift.stats.audit import subjects
+from divshift.stats.audit.records import LAYER_M
+from divshift.stats.audit.subjects import Subject
+from divshift.udfs.building.observations import during
+
+
+def of_records(database: Database, config: Config) -> Iterator[Subject]:
+    """Those that need no place."""
+    first, last = database.frame("SELECT min(observed_on), max(observed_on) FROM observations").row(0)
+    if first:
+        yield from subjects.of_time(first, last, {name: during(spans) for name, spans in config.events.items()})
+    if len(species := database.frame("SELECT species_id, family FROM species WHERE family IS NOT NULL")):
+        yield subjects.of_taxa(species)
+
+
+def of_ground(survey: Survey) -> Iterator[Subject]:
+    background, variables, cell_m = survey.background, survey.variables, survey.grid.cell_m
+    if (regions := background["region"].n_unique()) > 1:
+        yield subjects.of_regions(background, (survey.km2 / regions) ** 0.5 * 1000)
+    for column, (name, rule) in survey.rules.items():
+        words = set(re.findall(r"\w+", f"{rule.where} {rule.each}".lower()))
+        grain_m = min((each.grain_m for each in variables if each.name.lower() in words), default=min(cell_m, LAYER_M))
+        yield from subjects.of_partitions(background, name, _member(column, name, rule), grain_m)
+    for variable in variables:
+        yield subjects.of_layer(background, variable)
+
+
+def _member(column: str, name: str, rule: Partition) -> pl.Expr:
+    """From the columns in which Spark answered."""
+    meets, named = (
+        pl.lit(True) if rule.takes_all else pl.col(column),
+        pl.col(f"{column}_name") if rule.each else pl.lit(name),
+    )
+    return pl.when(meets).then(named).when(~meets).then(pl.lit(""))

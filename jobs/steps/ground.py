@@ -1,0 +1,37 @@
+"""The regions and layers that an audit can measure a release against."""
+
+from dataclasses import dataclass
+
+from divshift.config import Regions
+from divshift.errors import InputError, first_line
+from divshift.store import Release
+from divshift.udfs.layers.as_built import check_as_built, layers_as_built
+from divshift.udfs.layers.kind import Layer
+from divshift.udfs.layers.layers import Layers, open_regions
+
+
+@dataclass(frozen=True)
+class Ground:
+    layers: Layers
+    is_bounded: bool  # If not, its one region is the whole Earth.
+    left_out: dict[str, str]  # The regions or entries that cannot be used, and why.
+
+
+def find_ground(release: Release) -> Ground:
+    config, others, left_out = release.config(), list[Layer](), dict[str, str]()
+    regions, is_bounded = open_regions(Regions(path=None)), False
+    if "observations_in_train_and_test" in release.manifest:
+        why = "an imported release has its values, but not its files"
+        return Ground(Layers(*regions, []), False, dict.fromkeys(["regions", *config.layers], why))
+    try:
+        if config.regions.path:
+            check_as_built(release, (own := open_regions(config.regions))[0])
+            regions, is_bounded = own, True
+    except InputError as error:
+        left_out["regions"] = first_line(error)
+    for entry in config.layers:
+        try:
+            others += layers_as_built(release, entry)
+        except InputError as error:
+            left_out[entry] = first_line(error)
+    return Ground(Layers(*regions, others), is_bounded, left_out)

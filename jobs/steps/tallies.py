@@ -1,0 +1,73 @@
+"""Counts the records in each class of each subject. What comes back to the driver does not grow with the dump."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+from pyspark.sql import SparkSession
+from upath import UPath
+
+from divshift.earth.space import Floats
+from divshift.io import files
+from divshift.jobs.spark.frames import Grouping, one_task_each
+from divshift.jobs.spark.session import shuffle_tasks
+from divshift.jobs.spark.tasks import spark_step
+from divshift.jobs.steps.conditions import tested_files
+from divshift.jobs.steps.survey import Survey
+from divshift.stats.audit import observers, shares
+from divshift.stats.audit.records import COLUMNS, PARTY, VISIT, placed_within
+from divshift.stats.audit.subjects import Subject
+from divshift.store import Release
+from divshift.udfs.audit.area import with_cells
+from divshift.udfs.building.partitions import tested_rows
+from divshift.udfs.building.writing import write_task
+
+SAMPLED_RECORDS, DRAWS = 300_000, 1 << 32
+
+Counts = tuple[list[Floats], Counter[int]]
+
+
+@dataclass(frozen=True)
+class Tallies:
+    sums: list[Floats]  # For each subject.
+    by_climate: Floats | None
+    turnout: Counter[int]
+    visits: pl.DataFrame  # A sample in random order, with one record of each visit to each cell.
+
+
+def tally_records(
+    spark: SparkSession, release: Release, survey: Survey, subjects: Sequence[Subject], work: UPath
+) -> Tallies:
+    table, grid, layers = release.table("observations"), survey.grid, [each.name for each in survey.variables]
+    counted = [*subjects, *([survey.climates.subject] if survey.climates else [])]
+    in_area = pl.col("cell").is_in(pl.concat([survey.background["cell"], survey.visited["cell"]]).unique().implode())
+    is_placed = placed_within(min((each.grain_m for each in survey.variables), default=grid.cell_m))
+    # A visit's number is a hash.
+    is_drawn = DRAWS * SAMPLED_RECORDS / release.manifest["rows"]["observations"] > VISIT % DRAWS
+
+    def code(answers: UPath) -> pl.DataFrame:
+        records = with_cells(tested_rows(table, answers, [*COLUMNS, *layers]), grid)
+        records = records.with_columns(pl.when(in_area).then("cell"))
+        drawn = records.filter(is_placed, is_drawn).cast({"region": pl.String})
+        drawn = drawn.select("cell", "longitude", "latitude", "region", *layers, _visit=VISIT, _party=PARTY)
+        write_task(work / "visits", drawn, answers.stem, **files.PASSING)
+        return shares.coded(records, counted)
+
+    def count(task: int, codes: pl.DataFrame) -> Counts:
+        return shares.tally(codes, counted), observers.tally_turnout(codes)
+
+    with spark_step(spark, "Comparing records with the background"):
+        codes = one_task_each(spark, code, tested_files(spark, table, survey.rules, work / "observations"))
+        sums, turnout = Grouping.by_key("party", shuffle_tasks(spark)).regroup(count, codes).reduce(_added)
+    by_climate = sums.pop()[0] if survey.climates else None
+    return Tallies(sums, by_climate, turnout, _one_a_visit(files.read_table(work / "visits")))
+
+
+def _added(first: Counts, second: Counts) -> Counts:
+    return [ours + theirs for ours, theirs in zip(first[0], second[0], strict=True)], first[1] + second[1]
+
+
+def _one_a_visit(records: pl.DataFrame) -> pl.DataFrame:
+    shuffled = records.sort(pl.struct("_visit", "longitude", "latitude").hash())
+    return shuffled.unique(["_visit", "cell"], keep="first").sort(pl.struct("_visit", "cell").hash())

@@ -1,0 +1,1 @@
+"""How the records differ from what was there to be recorded. None of it needs Spark."""

@@ -1,0 +1,54 @@
+"""What is known of each cell: its visits, its species, and how complete that list is."""
+
+import numpy as np
+import polars as pl
+from scipy import ndimage
+
+from divshift.stats.audit.records import VISIT, placed_within
+
+# With fewer visits than this, a list that has barely begun can seem complete.
+LEAST_VISITS = 5
+LEAST_EFFORT = 0.01
+
+
+def sightings(records: pl.DataFrame, cell_m: float) -> pl.DataFrame:
+    """The records of each species on each visit to each cell."""
+    return records.filter(placed_within(cell_m)).group_by("cell", "observer_id", "species_id", visit=VISIT).len()
+
+
+def count_cells(seen: pl.DataFrame) -> pl.DataFrame:
+    """`seen` has all the sightings of its cells. One visit found each unique species, and two each duplicate."""
+    named, found_on = seen.drop_nulls("species_id"), pl.col("visit")
+    effort = seen.group_by("cell").agg(
+        records=pl.col("len").sum(), visits=found_on.n_unique(), observers=pl.col("observer_id").drop_nulls().n_unique()
+    )
+    lists = named.group_by("cell").agg(lists=found_on.n_unique())
+    species = (
+        named.group_by("cell", "species_id")
+        .agg(found_on.n_unique())
+        .group_by("cell")
+        .agg(richness=pl.len(), uniques=(found_on == 1).sum(), duplicates=(found_on == 2).sum(), finds=found_on.sum())
+    )
+    return effort.join(lists.join(species, on="cell"), on="cell", how="left").fill_null(0).cast(pl.Int64)
+
+
+def with_completeness(cells: pl.DataFrame) -> pl.DataFrame:
+    """Richness over its Chao2 estimate (Chao 1987), in which each visit that named a species is a sample."""
+    samples, once, twice = pl.col("lists"), pl.col("uniques"), pl.col("duplicates")
+    unseen = pl.when(twice > 0).then(once**2 / (2 * twice)).otherwise(once * (once - 1) / 2) * (samples - 1) / samples
+    estimate = pl.when(samples >= LEAST_VISITS).then(pl.col("richness") + unseen)
+    return cells.with_columns(estimated_richness=estimate, completeness=pl.col("richness") / estimate)
+
+
+def with_effort(cells: pl.DataFrame, shape: tuple[int, int]) -> pl.DataFrame:
+    """Visits for the area, smoothed over about a cell. It is 1 on average and never 0, as a bias file has to be."""
+
+    def smoothed(column: str) -> np.ndarray:
+        values = np.zeros(shape, np.float32)
+        values.flat[cells["cell"].to_numpy()] = cells[column].to_numpy()
+        return ndimage.gaussian_filter(values, 1, mode="constant").flat[cells["cell"].to_numpy()].astype(float)
+
+    areas = smoothed("area_km2")
+    density = smoothed("visits") / np.maximum(areas, areas.max() / 100)
+    mean = np.average(density, weights=cells["area_km2"]) or 1
+    return cells.with_columns(effort=np.maximum(density / mean, LEAST_EFFORT))

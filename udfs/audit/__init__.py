@@ -1,0 +1,1 @@
+"""The study area of an audit, and its files for a GIS."""
