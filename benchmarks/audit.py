@@ -30,12 +30,14 @@ app = typer.Typer()
 
 @app.command()
 def whole(millions: float) -> None:
-    config, store = inputs.dump(millions, dense=True), inputs.scratch("store")
-    shutil.rmtree(machine_cache() / "polygons", ignore_errors=True)
-    build = run(DIVSHIFT, "build", config, "--store", store)
-    audit = run(DIVSHIFT, "audit", "--store", store)
-    print(audit.output.partition("\n\n")[0])
-    compare(f"{divshift.open(store).manifest['rows']['observations']:,} observations", {"build": build, "audit": audit})
+    config, costs = inputs.dump(millions, dense=True), {}
+    for command in ("build", "audit"):
+        shutil.rmtree(machine_cache() / "polygons", ignore_errors=True)
+        costs[command] = run(DIVSHIFT, command, config, "--store", store := inputs.scratch("store"))
+    print(costs["audit"].output.partition("\n\n")[0])
+    shutil.rmtree(store / "audits")
+    costs["audit of the release"] = run(DIVSHIFT, "audit", "--store", store)
+    compare(f"{divshift.open(store).manifest['rows']['observations']:,} observations", costs)
 
 
 @app.command()

@@ -23,7 +23,14 @@ from divshift.report.charts.results import result_charts
 from divshift.report.concentration import concentration
 from divshift.report.findings import Finding, findings
 from divshift.report.studied import Studied
-from divshift.report.tables import ReportTable, challenge_tables, data_tables, paper_tables, result_tables
+from divshift.report.tables import (
+    ReportTable,
+    challenge_tables,
+    data_tables,
+    paper_tables,
+    partition_tables,
+    result_tables,
+)
 from divshift.report.templates import CITATION, credit, render
 
 SHOWN_ROWS = 200
@@ -42,10 +49,14 @@ def write_report(database: Database, recipe: str | None = None) -> UPath:
     """Returns the page's path. Its tables are also written beside it."""
     studied, folder = Studied.stored(database, recipe), database.release.report
     with progress.step("Writing the report", minor=True), duckdb.connect() as connection:
+        # An audit alone has no use for what is only about training.
+        is_studied = bool(studied.recipe) or not database.release.audit
         # Drawing keeps to one core, and leaves the others to the large queries.
-        counting = in_background(_filled, data_tables(database))
+        counting = in_background(
+            _filled, chain(partition_tables(database) if is_studied else (), data_tables(database))
+        )
         sections = [*_audit_sections(database), *_study_sections(studied)]
-        charts, drawn_maps = list(data_charts(database)), list(maps(database))
+        charts, drawn_maps = list(data_charts(database, is_studied)), list(maps(database))
         sections += [Section("Data", charts=charts, folded=counting.result()), Section("Maps", charts=drawn_maps)]
         table_files = {}
         for table in (table for section in sections for table in (*section.tables, *section.folded)):
@@ -57,7 +68,7 @@ def write_report(database: Database, recipe: str | None = None) -> UPath:
             recipe=studied.recipe,
             items=studied.items,
             is_audited=bool(database.release.audit),
-            is_studied=bool(studied.recipe) or not database.release.audit,
+            is_studied=is_studied,
             sections=sections,
             table_files=table_files,
             address=lambda kind, content: f"data:{kind};base64,{b64encode(content).decode()}",

@@ -150,18 +150,11 @@ def paper_tables(studied: Studied) -> Iterator[ReportTable]:
     )
 
 
-def data_tables(database: Database) -> Iterator[ReportTable]:
+def partition_tables(database: Database) -> Iterator[ReportTable]:
     sizes = pl.DataFrame([_sizes(database, name) for name, photos in database.manifest["partitions"].items() if photos])
     if len(sizes):
         caption = f"Labelled {counted(database)}, and how they are split."
         yield ReportTable("partitions", "Partitions", caption, sizes.sort(-pl.col("photos"), "partition"))
-    funnel = database.frame("SELECT reason, observations FROM funnel ORDER BY step")
-    yield ReportTable("funnel", "Funnel", "Each observation, under the first rule that it fails.", funnel)
-    if "datasets" in database.tables:
-        caption = (
-            "The records of each dataset. GBIF takes this table to register a derived dataset, with a DOI to cite."
-        )
-        yield ReportTable("datasets", "GBIF datasets", caption, database.frame("FROM datasets ORDER BY 2 DESC, 1"))
     nulls = database.frame("SELECT name AS partition, * EXCLUDE (name, photos), FROM layer_nulls ORDER BY 1")
     if nulls.width > 1:
         yield ReportTable(
@@ -170,6 +163,16 @@ def data_tables(database: Database) -> Iterator[ReportTable]:
             f"The share of {counted(database)} at whose place a layer has none.",
             nulls,
         )
+
+
+def data_tables(database: Database) -> Iterator[ReportTable]:
+    funnel = database.frame("SELECT reason, observations FROM funnel ORDER BY step")
+    yield ReportTable("funnel", "Funnel", "Each observation, under the first rule that it fails.", funnel)
+    if "datasets" in database.tables:
+        caption = (
+            "The records of each dataset. GBIF takes this table to register a derived dataset, with a DOI to cite."
+        )
+        yield ReportTable("datasets", "GBIF datasets", caption, database.frame("FROM datasets ORDER BY 2 DESC, 1"))
 
 
 def _sizes(database: Database, name: str) -> dict[str, object]:

@@ -13,14 +13,15 @@ from divshift.report.studied import counted
 MOST_BARS = 40
 
 
-def data_charts(database: Database) -> Iterator[Chart]:
+def data_charts(database: Database, with_partitions: bool) -> Iterator[Chart]:
     funnel = database.frame("SELECT reason, observations FROM funnel WHERE observations > 0 ORDER BY step")
     yield _bars(
         Chart("The funnel", "Each observation, under the first rule that it fails."), dict(funnel.rows()), "kept"
     )
-    sizes = sorted(database.manifest["partitions"].items(), key=lambda entry: -entry[1])
-    which = f", in the largest {MOST_BARS}" if len(sizes) > MOST_BARS else ""
-    yield _bars(Chart("Partition sizes", f"Labelled {counted(database)}{which}."), dict(sizes[:MOST_BARS]))
+    if with_partitions:
+        sizes = sorted(database.manifest["partitions"].items(), key=lambda entry: -entry[1])
+        which = f", in the largest {MOST_BARS}" if len(sizes) > MOST_BARS else ""
+        yield _bars(Chart("Partition sizes", f"Labelled {counted(database)}{which}."), dict(sizes[:MOST_BARS]))
     yield _ranked(
         database, Chart("The long tail", "Species, from the commonest to the rarest."), "species_id", "species"
     )

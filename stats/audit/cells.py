@@ -12,15 +12,15 @@ LEAST_EFFORT = 0.01
 
 
 def sightings(records: pl.DataFrame, cell_m: float) -> pl.DataFrame:
-    """The records of each species on each visit to each cell."""
-    return records.filter(placed_within(cell_m)).group_by("cell", "observer_id", "species_id", visit=VISIT).len()
+    """All that `count_cells` needs of the records that are accurate enough."""
+    return records.filter(placed_within(cell_m)).select("cell", "observer_id", "species_id", visit=VISIT)
 
 
 def count_cells(seen: pl.DataFrame) -> pl.DataFrame:
     """`seen` has all the sightings of its cells. One visit found each unique species, and two each duplicate."""
     named, found_on = seen.drop_nulls("species_id"), pl.col("visit")
     effort = seen.group_by("cell").agg(
-        records=pl.col("len").sum(), visits=found_on.n_unique(), observers=pl.col("observer_id").drop_nulls().n_unique()
+        records=pl.len(), visits=found_on.n_unique(), observers=pl.col("observer_id").drop_nulls().n_unique()
     )
     lists = named.group_by("cell").agg(lists=found_on.n_unique())
     species = (

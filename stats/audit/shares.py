@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from scipy import special
 
 from divshift.earth.space import Floats
@@ -22,25 +23,39 @@ SUMS = ["records", "squares", "products", "visit_sizes"]
 
 def coded(records: pl.DataFrame, subjects: Sequence[Subject]) -> pl.DataFrame:
     """All that `tally` needs of each record."""
-    codes = (subject.code.cast(pl.Int32).alias(str(number)) for number, subject in enumerate(subjects))
+    codes = (
+        subject.code.cast(pl.UInt8 if len(subject.values) < 256 else pl.Int32).alias(str(number))
+        for number, subject in enumerate(subjects)
+    )
     return records.select(*codes, party=PARTY, visit=VISIT, is_named=pl.col("observer_id").is_not_null())
 
 
 def tally(codes: pl.DataFrame, subjects: Sequence[Subject]) -> list[Floats]:
     """For each subject, `SUMS` by class. `codes` has whole parties, so the sums of tasks add up."""
-    parties = codes["party"].rank("dense").to_numpy().astype(np.int64)
-    sizes = codes.select(pl.len().over("visit")).to_series().to_numpy()
+    codes = codes.sort("party")
+    parties = codes["party"].rle_id().to_numpy().astype(np.int64)
+    sizes = codes.select(pl.len().over("visit").cast(pl.Float64)).to_series().to_numpy()
 
     def sums(column: pl.Series, classes: int, strata: int) -> Floats:
-        counts = column.is_not_null().to_numpy()
-        party, code = parties[counts], column.drop_nulls().to_numpy()
-        pairs, y = pl.Series("pair", party * classes + code).value_counts().cast(pl.Int64).to_numpy().T
-        stratum = pairs // (classes // strata)
-        n = pl.DataFrame({"y": y, "stratum": stratum}).select(pl.col("y").sum().over("stratum")).to_series().to_numpy()
-        by_class = [np.bincount(pairs % classes, weights, classes) for weights in (y, y * y, y * n)]
-        return np.array([*by_class, np.bincount(code, sizes[counts], classes)], float)
+        # One more class takes the records that do not count.
+        code = column.cast(pl.Int64).fill_null(classes).to_numpy()
+        pairs, y = _counted(parties * (classes + 1) + code)
+        party, own = np.divmod(pairs, classes + 1)
+        stratum = party * (strata + 1) + own // (classes // strata)
+        firsts = np.flatnonzero(np.diff(stratum, prepend=-1))
+        n = np.repeat(np.add.reduceat(y, firsts), np.diff(firsts, append=len(y))) if len(y) else y
+        by_class = [np.bincount(own, weights, classes + 1) for weights in (y, y * y, y * n)]
+        return np.array([*by_class, np.bincount(code, sizes, classes + 1)], float)[:, :classes]
 
     return [sums(codes[:, n], len(each.values), len(each.regions) or 1) for n, each in enumerate(subjects)]
+
+
+def _counted(keys: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The distinct keys in order, and their counts. Counting in place is quicker than sorting, where they are dense."""
+    if keys.max(initial=0) > 4 * len(keys):
+        return np.unique(keys, return_counts=True)
+    counts = np.bincount(keys)
+    return np.flatnonzero(counts), counts[counts > 0]
 
 
 def tests_in(subject: Subject, sums: Floats) -> int:

@@ -1,7 +1,7 @@
 """Gets the polygons ready for the join."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -10,6 +10,7 @@ from pyproj import CRS
 from upath import UPath
 
 from divshift.errors import Problems
+from divshift.identity import digest
 from divshift.io import files
 from divshift.udfs.layers.cover import Cover, Floats, widen
 from divshift.udfs.layers.crs import metres_per_unit, project, to_degrees
@@ -43,14 +44,27 @@ class Cut:
     cover: Cover  # Where kept points can be.
     outline: pl.DataFrame  # The corners of the kept regions' pieces, roughly, for the background of maps.
     by_file: dict[Shapes, list[PolygonLayer]]
+    _joinables: list[Joinable] = field(default_factory=list)
 
     def joinables(self) -> list[Joinable]:
         """The slow part, which a scan need not wait for."""
-        return [_joinable(layers, shapes, self.cover) for shapes, layers in self.by_file.items()]
+        if not self._joinables:
+            self._joinables[:] = [_joinable(layers, shapes, self.cover) for shapes, layers in self.by_file.items()]
+        return self._joinables
+
+
+_latest: dict[str, Cut] = {}
 
 
 def cut_polygons(layers: Sequence[PolygonLayer], kept_codes: list[int]) -> Cut:
-    """The regions come first."""
+    """The regions come first. The latest cut is kept, since an audit needs the one that its build has just made."""
+    key = digest(kept_codes, [(each.name, str(each.path), each.snap_m, each.contents([])) for each in layers])
+    cut = _latest.get(key) or _cut(layers, kept_codes)
+    _latest.clear()
+    return _latest.setdefault(key, cut)
+
+
+def _cut(layers: Sequence[PolygonLayer], kept_codes: list[int]) -> Cut:
     regions, is_kept = layers[0], pl.col(REGION).is_in(kept_codes)
     distinct = dict.fromkeys(layer.file for layer in layers)
     by_file = {Shapes(file): [layer for layer in layers if layer.file == file] for file in distinct}
