@@ -23,6 +23,7 @@ DEMO_SETTINGS = [
 
 def demo(folder: str | Path = "divshift-demo") -> tuple[Measured, Measured]:
     """Run everything on synthetic data. Returns what `train` and `study` gave."""
+    from divshift.commands.auditing import audit
     from divshift.commands.building import build, photos
     from divshift.report.card import write_credits
     from divshift.synthetic import World, generate
@@ -35,6 +36,7 @@ def demo(folder: str | Path = "divshift-demo") -> tuple[Measured, Measured]:
         with progress.step("Making synthetic data"):
             generate(World(), inputs)
     write_credits(build(inputs / "build.toml", store, DEMO_SETTINGS))
+    audit(store=store)
     photos(store)
     return train("random", store), study(store, frozen=True)
 

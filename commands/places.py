@@ -88,7 +88,7 @@ def with_covariates(release: Release, points: pl.DataFrame) -> pl.DataFrame:
 
 
 def _is_like_training(database: Database, task: Task) -> pl.Expr:
-    """Whether every layer is within the range of the training places' values (Elith et al. 2010)."""
+    """Whether every layer is within the range of the training places' values."""
     layers = database.release.covariates
     query = f"SELECT {', '.join([f'{OBSERVATION_NUMBER} AS photo_id', *map(identifier, layers)])} FROM observations"
     seen = database.frame(query).join(task.photos.filter(TRAIN), on="photo_id", how="semi")

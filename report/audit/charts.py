@@ -35,6 +35,12 @@ class CellMap:
     outline: pl.DataFrame
     cell_m: float
 
+    @property
+    def inches(self) -> float:
+        """The height that suits its shape."""
+        rows, columns = np.ptp(self.cells.select("grid_row", "grid_column").to_numpy(), axis=0) + 1
+        return np.clip(4.1 * rows / columns + 0.3, 2.4, 4.4)
+
     def draw(self, axes: Axes, values: pl.Expr, **colours: Any) -> Any:
         rows, columns = self.cells.select("grid_row", "grid_column").to_numpy().T
         (top, left), (bottom, right) = (rows.min(), columns.min()), (rows.max() + 1, columns.max() + 1)
@@ -67,7 +73,7 @@ def audit_maps(database: Database, audit: Audit) -> Iterator[Chart]:
     gaps = database.frame("SELECT rank, cell FROM gaps ORDER BY rank LIMIT ?", [MOST_MARKED]).join(cells, on="cell")
 
     caption = "A visit is one observer's day. Grey cells have none, and the numbers are the first gaps. North is up."
-    with (chart := Chart("Where people have been", caption)).drawn(4.2) as axes:
+    with (chart := Chart("Where people have been", caption)).drawn(frame.inches) as axes:
         colours = {"cmap": "magma_r", "norm": LogNorm(0.5, max(cells["visits"].to_numpy().max(), 10))}
         image = frame.draw(axes, pl.when(pl.col("visits") > 0).then("visits"), **colours)
         axes.figure.colorbar(image, shrink=0.6, format="{x:,g}", label="visits").ax.yaxis.set_minor_formatter(
@@ -81,7 +87,7 @@ def audit_maps(database: Database, audit: Audit) -> Iterator[Chart]:
         caption = (
             "The species found, over the Chao2 estimate of those there. Grey cells have had too few visits to tell."
         )
-        with (chart := Chart("How complete the lists are", caption)).drawn(4.2) as axes:
+        with (chart := Chart("How complete the lists are", caption)).drawn(frame.inches) as axes:
             image = frame.draw(axes, pl.col("completeness"), cmap="viridis", norm=Normalize(0, 1))
             axes.figure.colorbar(image, shrink=0.6, format=PercentFormatter(1))
         yield chart

@@ -70,15 +70,15 @@ def _scope(database: Database, facts: dict[str, Any]) -> Finding:
             f"With no boundary, the study area comes from the records themselves: {size}. "
             "It may take in water, and it misses any ground beyond them."
         )
-    if fates["coarse"]:
+    if coarse := fates["coarse"]:
         sentences.append(
-            f"{fates['coarse']:,} are obscured or placed no better than {distance(facts['grain_m'])}, and are not on "
-            "the maps. They count for time, observers, taxa and any layer that is coarse enough."
+            f"The maps leave out {coarse:,} that {'is' if coarse == 1 else 'are'} obscured or placed no better than "
+            f"{distance(facts['grain_m'])}. Those count for time, observers, taxa and any layer that is coarse enough."
         )
     if fates["strays"]:
-        sentences.append(f"{fates['strays']:,} have no place or lie far from the others, and count for no place.")
+        sentences.append(f"The area leaves out {fates['strays']:,} with no place, or far from the others.")
     if facts["no_accuracy"]:
-        sentences.append(f"{facts['no_accuracy']:,} state no accuracy, and are taken as they are.")
+        sentences.append(f"No accuracy is stated for {facts['no_accuracy']:,}, and such places are taken as they are.")
     for why in dict.fromkeys(facts["left_out"].values()):
         names = ", ".join(name for name, its in facts["left_out"].items() if its == why)
         sentences.append(f"It could not use {names} ({why}).")

@@ -18,7 +18,7 @@ EFFORT = {
     "significant": pl.Boolean,
 }
 MOST_CLASSES, LEAST_CLASS_SHARE, LEAST_COVERAGE = 8, 0.01, 0.5
-# Past the first, columns of one entry stand for each other (Dormann et al. 2013). Past the second, any terms do.
+# Past the first, columns of one entry stand for each other. Past the second, any terms do.
 ALIKE, THE_SAME = 0.7, 0.99
 LEAST_VISITS, MOST_BLOCKS = 10, 64
 NO_VALUE = "no value"

@@ -189,3 +189,11 @@ def test_area_shares_agree_with_geopandas_and_rasterio(pacific, shared, tmp_path
     zones = geopandas.read_file(shared / "layers/ecoregions/ca_eco_l3.shp").dissolve("NA_L2CODE").area
     ours = dict(benchmark.frame("SELECT value, available FROM shares WHERE name = 'l2_ecoregion'").rows())
     assert ours == pytest.approx((zones / zones.sum()).to_dict(), abs=0.01)
+
+
+def test_records_at_one_spot_and_a_stray(spark, tmp_path):
+    rows = pl.DataFrame({"id": range(100), "lat": [50.0] * 99 + [-50.0], "lon": 8.0, "species": "Poa annua"})
+    rows.write_csv(tmp_path / "plot.csv")
+    audited = commands.audit(tmp_path / "plot.csv", tmp_path / "store")
+    assert audited.benchmark.frame("SELECT records FROM cells").rows() == [(99,)]
+    assert "leaves out 1 with no place, or far from the others" in audited.findings[0][1]

@@ -47,6 +47,7 @@ def test_keeps_the_splits_counts_their_leaks_and_can_be_studied(table, cli, spar
     both = supervised.group_by("observation_uuid").agg(pl.col("random_split").n_unique() == 2)["random_split"].sum()
     assert benchmark.manifest["observations_in_train_and_test"]["random"] == both > 50
 
+    assert "an imported release has its values, but not its files" in " ".join(cli("audit", *store).out.split())
     cli("photos", *store)
     study = cli("study", "sociopolitical", "--frozen", *store, *(f"--set={each}" for each in SMALL_RECIPE))
     assert "sociopolitical bias" in study.out

@@ -105,6 +105,7 @@ def test_its_runs_and_photos_are_used_and_it_goes_on_to_a_new_release(old, world
 def test_it_is_verified_refreshed_and_rolled_back_to(old, world, cli, spark):
     first = divshift.open(old).release.name
     assert "have no checksum" in cli("verify", "--store", old).out
+    assert "Region: XX-01 has" in cli("audit", "--store", old).out
     cli("refresh", world, "--store", old)
     assert divshift.open(old).release.name != first
     assert first in cli("rollback", "--store", old).out

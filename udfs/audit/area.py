@@ -79,11 +79,12 @@ class AroundRecords(Area):
 
     def __init__(self, database: Database, cells: float, cell_km: float | None) -> None:
         """With no `cell_km`, records fall into about that many `cells`."""
-        longitudes, latitudes = _without_strays(*_precise_places(database))
+        sample = _without_strays(_precise_places(database))
+        longitudes, latitudes = sample["longitude"].to_numpy(), sample["latitude"].to_numpy()
         crs = _plane_for(longitudes, latitudes)
         places = np.column_stack(project(crs, longitudes, latitudes))
         extent = np.ptp(places, axis=0).max()
-        sides = ROUND_SIDES_M[extent / 200 <= ROUND_SIDES_M]
+        sides = ROUND_SIDES_M[np.clip(np.median(sample["accuracy"]), extent / 200, ROUND_SIDES_M[-1]) <= ROUND_SIDES_M]
         fitting = (side for side in sides if pl.DataFrame(places // side).n_unique() <= cells)
         side = _side(cell_km, next(fitting, sides[-1]), places)
         self.grid, self.hull = _grid(crs, places, side, extent / 10 + side), shapely.multipoints(places).convex_hull
@@ -124,24 +125,23 @@ def in_degrees(grid: Grid, columns: Floats, rows: Floats) -> tuple[Floats, Float
     return to_degrees(crs, x, y.clip(-WORLD_NORTH_M, WORLD_NORTH_M) if crs == CRS(WORLD) else y)
 
 
-def _precise_places(database: Database) -> tuple[Floats, Floats]:
+def _precise_places(database: Database) -> pl.DataFrame:
     """A sample. Obscured records lie far from their ground, so they count only for want of others."""
     sample = database.frame(f"""
-        SELECT longitude, latitude, coalesce(positional_accuracy, 0) <= {PRECISE_M} AS precise FROM observations
+        SELECT longitude, latitude, coalesce(positional_accuracy, 0) AS accuracy FROM observations
         WHERE latitude IS NOT NULL ORDER BY hash(observation_uuid) LIMIT {SAMPLE}
     """)
     if sample.is_empty():
         raise InputError(f"{database.release.folder}: none of its observations has a place. Use another release.")
-    sample = sample.filter("precise") if sample["precise"].sum() >= len(sample) / 10 else sample
-    return sample["longitude"].to_numpy(), sample["latitude"].to_numpy()
+    precise = sample.filter(pl.col("accuracy") <= PRECISE_M)
+    return precise if len(precise) >= len(sample) / 10 else sample
 
 
-def _without_strays(longitudes: Floats, latitudes: Floats) -> tuple[Floats, Floats]:
+def _without_strays(sample: pl.DataFrame) -> pl.DataFrame:
     """One record with a wrong sign must not stretch a park's map over an ocean."""
-    places = in_space(longitudes, latitudes)
+    places = in_space(sample["longitude"], sample["latitude"])
     away = np.linalg.norm(places - np.median(places, axis=0), axis=1)
-    near = away <= max(4 * np.quantile(away, 0.98), PRECISE_M)
-    return longitudes[near], latitudes[near]
+    return sample.filter(away <= max(4 * np.quantile(away, 0.98), PRECISE_M))
 
 
 def _plane_for(longitudes: Floats, latitudes: Floats) -> CRS:
@@ -187,7 +187,7 @@ def _lattice(
     longitudes, latitudes = in_degrees(grid, columns, rows)
     # A point past the edge of the world comes back somewhere else.
     back = np.array(grid.position(longitudes, latitudes))
-    kept = (np.abs(back - [columns, rows]) < 0.01 / across).all(axis=0)
+    kept = (np.abs(back - [columns, rows]) < 0.01 / across + 1 / grid.cell_m).all(axis=0)
     if within is not None:
         kept &= shapely.intersects_xy(within, *(rasterio.Affine(*grid.transform) * (columns, rows)))
     numbers = rows.astype(np.int64) * grid.width + columns.astype(np.int64)

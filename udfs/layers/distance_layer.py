@@ -1,6 +1,6 @@
 """A layer that gives each point the metres to the nearest point, line or polygon of a file."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +12,13 @@ from divshift import identity
 from divshift.config import LayerConfig
 from divshift.earth.space import Floats, in_space
 from divshift.errors import InputError
+from divshift.io.threads import map_ahead, usable_cores
 from divshift.udfs.layers.crs import metres_per_unit, project, to_degrees
 from divshift.udfs.layers.kind import Layer, Points
 from divshift.udfs.layers.polygons.cutting import MAX_SEGMENT_M, Shapes, check_fits_crs, single_parts
 from divshift.udfs.layers.polygons.reading import PolygonFile
 
+SHAPES_AT_ONCE, MOST_THREADS = 20_000, 4
 MOST_PIECES = 50_000  # Of one segment. So many go round the Earth.
 
 
@@ -48,19 +50,29 @@ class _Features:
     def __init__(self, file: PolygonFile) -> None:
         from divshift.earth.nearest import Segments  # Numba is slow to load.
 
-        parts = single_parts(shapely.from_wkb(np.array(file.shapes(), object), on_invalid="fix"))[0]
-        is_area = shapely.get_type_id(parts) == shapely.GeometryType.POLYGON
-        starts, ends = _short_segments(np.concatenate([parts[~is_area], shapely.get_rings(parts[is_area])]), file)
+        shapes = file.shapes()
+        batches = (shapes[start : start + SHAPES_AT_ONCE] for start in range(0, len(shapes) + 1, SHAPES_AT_ONCE))
+        found = list(map_ahead(partial(_outlines, file), batches, min(usable_cores(), MOST_THREADS)))
+        starts, ends, has_areas = (np.concatenate(each) for each in zip(*found, strict=True))
         if not len(starts):
             raise InputError(f"{file.path}: the file holds no points, lines or polygons. Check {file.key}.path.")
         self.segments = Segments.of(starts, ends)
-        self.areas = shapely.STRtree(shapely.from_wkb(Shapes(file).pieces["_wkb"].to_list())) if is_area.any() else None
+        self.areas = (
+            shapely.STRtree(shapely.from_wkb(Shapes(file).pieces["_wkb"].to_list())) if has_areas.any() else None
+        )
 
 
 @lru_cache(maxsize=4)
 def _features(file: PolygonFile, version: str) -> _Features:
     """A worker's tasks share them, until the file changes."""
     return _Features(file)
+
+
+def _outlines(file: PolygonFile, shapes: NDArray[np.object_]) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+    """The segments of some shapes, and which of their parts are polygons."""
+    parts = single_parts(shapely.from_wkb(shapes, on_invalid="fix"))[0]
+    is_area = shapely.get_type_id(parts) == shapely.GeometryType.POLYGON
+    return *_short_segments(np.concatenate([parts[~is_area], shapely.get_rings(parts[is_area])]), file), is_area
 
 
 def _short_segments(lines: NDArray[np.object_], file: PolygonFile) -> tuple[Floats, Floats]:

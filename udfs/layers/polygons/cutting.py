@@ -118,7 +118,7 @@ def check_fits_crs(northings: Floats, file: PolygonFile) -> None:
 
 
 def _valid_polygons(file: PolygonFile) -> Owned:
-    shapes = shapely.force_2d(shapely.from_wkb(np.array(file.shapes(), object), on_invalid="fix"))
+    shapes = shapely.force_2d(shapely.from_wkb(file.shapes(), on_invalid="fix"))
     polygons, features = _single_polygons(shapes)
     if not len(polygons):
         raise InputError(f"{file.path}: the file holds no polygons. Check {file.key}.path.")

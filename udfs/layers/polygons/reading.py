@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pyogrio
 import xxhash
+from numpy.typing import NDArray
 from pyogrio.errors import DataLayerError, DataSourceError
 from pyproj import CRS
 from upath import UPath
@@ -61,9 +63,9 @@ class PolygonFile:
     def fields(self) -> list[str]:
         return self._header[1]
 
-    def shapes(self) -> list[bytes | None]:
-        """Each feature's WKB."""
-        return self._column(None).to_pylist()
+    def shapes(self) -> NDArray[np.object_]:
+        """Each feature's WKB, or None."""
+        return self._column(None).to_numpy(zero_copy_only=False)
 
     def values(self, name: str) -> pl.Series:
         """Each feature's value of a field, of the field's own type."""
