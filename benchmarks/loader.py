@@ -5,6 +5,7 @@ taskset -c 0 python -m benchmarks.loader FOLDER_OF_JPEGS
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -44,11 +45,11 @@ def main(folder: Path, photos: int = 8000, size: int = 224) -> None:
     preparation, cpu = Preparation(size, 0.875, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD), torch.device("cpu")
     workers = usable_cores() if usable_cores() > 1 else 0
 
-    def ours(reader: str, shuffle: bool) -> Iterator[torch.Tensor]:
+    def ours(reader: str, shuffle: bool, preparation: Preparation = preparation) -> Iterator[torch.Tensor]:
         encoded = ReadPlan(paths, groups, reader).read(1 if shuffle else None)
         return (batch.inputs for batch in batches(encoded, BATCH, preparation, cpu))
 
-    def for_a_gpu() -> Iterator[object]:
+    def for_a_gpu(preparation: Preparation = preparation) -> Iterator[object]:
         return prepared_ahead(ReadPlan(paths, groups, "petastorm").read(1), BATCH, OnDevice(preparation, cpu).decode)
 
     def files(shuffle: bool, kind: Callable[..., Files] = Files) -> Iterator[torch.Tensor]:
@@ -75,6 +76,16 @@ def main(folder: Path, photos: int = 8000, size: int = 224) -> None:
     hosts = {"DivShift": for_a_gpu, "decode_jpeg": lambda: files(True, partial(Uint8Files, normalised=False))}
     costs = {name: timed(lambda host=host: deque(host(), 0), 2) for name, host in hosts.items()}
     compare("the host's part in feeding a GPU", costs, photos)
+    augmenting, augmented = (
+        replace(preparation, augmentation=["crop", "flip"], seed=1),
+        partial(Uint8Files, augmented=True),
+    )
+    for title, own, theirs in (
+        ("augmented", partial(ours, "petastorm", True, augmenting), augmented),
+        ("augmented, for a GPU", partial(for_a_gpu, augmenting), partial(augmented, normalised=False)),
+    ):
+        sides = {"DivShift": own, "decode_jpeg": partial(files, True, theirs)}
+        compare(title, {name: timed(lambda side=side: deque(side(), 0), 2) for name, side in sides.items()}, photos)
 
 
 if __name__ == "__main__":

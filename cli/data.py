@@ -92,3 +92,14 @@ def sql(
             commands.sql(query, store, release, Path(folder, "rows"), kind)
             with Path(folder, "rows").open("rb") as file:
                 shutil.copyfileobj(file, sys.stdout.buffer)
+
+
+def share(
+    folder: Annotated[str, Argument(help="A new folder.", metavar="FOLDER")],
+    store: StoreOption,
+    groups: Annotated[list[str] | None, Option("--group", help="Keep this column too.", metavar="COLUMN")] = None,
+    release: ReleaseOption = None,
+) -> None:
+    """Write a small store for a colleague: labels, splits, credits and results, with no coordinates."""
+    shared = commands.share(folder, store, groups or (), release)
+    print(f"{shared.store.root} holds release {shared.name}. Give it as --store to score, compare, photos or study.")

@@ -13,9 +13,7 @@ from divshift.cli.stopping import stop_on_signals
 from divshift.errors import InputError, NotNow, first_line
 
 EXTRA_OF_MODULE = {
-    **dict.fromkeys(
-        ["pyspark", "py4j", "rasterio", "pyproj", "pyogrio", "shapely", "imagecodecs", "uvloop", "numba"], "spark"
-    ),
+    **dict.fromkeys(["pyspark", "py4j", "rasterio", "pyproj", "pyogrio", "shapely", "imagecodecs", "numba"], "spark"),
     **dict.fromkeys(["torch", "timm", "safetensors", "petastorm"], "training"),
 }
 
@@ -29,6 +27,7 @@ app = Typer(
 COMMANDS: Sequence[Sequence[Callable[..., None]]] = (
     (auditing.audit, operating.demo),
     (data.build, data.photos, models.train, models.study, models.report, models.score, data.sql),
+    (models.compare, models.export_model, data.share),
     (challenges.predict, challenges.open_set, challenges.patches, challenges.submission, challenges.species_range),
     (operating.layers, operating.check, operating.refresh, operating.status, operating.diff),
     (operating.promote, operating.rollback, operating.verify, operating.prune),

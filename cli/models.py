@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 import divshift
 from divshift import commands
-from divshift.cli.options import Frozen, Invasive, Overrides, RecipeOption, ReleaseOption, StoreOption
-from divshift.cli.results import show_distances, show_figures, show_model, show_study
+from divshift.cli.options import Frozen, Invasive, Overrides, RecipeOption, ReleaseOption, RunOption, StoreOption
+from divshift.cli.results import show_distances, show_figures, show_leaderboards, show_model, show_study
 from divshift.errors import InputError
 
 
@@ -86,3 +86,21 @@ def score(
         show_figures(predictions, figures)
     elif store and train:
         show_study(commands.score(predictions, store, train, name, replace, release, overrides or ()))
+
+
+def compare(
+    store: StoreOption,
+    train: Annotated[str | None, Option(help="Only models that trained on this.", metavar="PARTITION")] = None,
+    test: Annotated[str | None, Option(help="Only as tested on this.", metavar="PARTITION")] = None,
+    output: Annotated[Path | None, Option(help="Also write CSV, with every interval.")] = None,
+    release: ReleaseOption = None,
+    overrides: Overrides = None,
+) -> None:
+    """Rank every recipe, remedy and scored file on the same test photos."""
+    show_leaderboards(commands.compare(store, train, test, release, overrides or (), output))
+
+
+def export_model(folder: Annotated[str, Argument(metavar="FOLDER")], store: StoreOption, run: RunOption) -> None:
+    """Write a run as a whole model that timm loads, with its class names."""
+    name = f"local-dir:{commands.export_model(folder, store, run)}"
+    print(f"Load it with timm.create_model({name!r}, pretrained=True)")

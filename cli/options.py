@@ -11,7 +11,8 @@ StoreOption = Annotated[
 Overrides = Annotated[list[str] | None, Option("--set", help="Override a config key. Repeatable.", metavar="KEY=VALUE")]
 ReleaseOption = Annotated[str | None, Option("--release", help="A release other than the current one.", metavar="NAME")]
 RecipeOption = Annotated[
-    str | None, Option("--recipe", help="A named recipe, such as resnet50, vit_b16 or covariates.", metavar="NAME")
+    str | None,
+    Option("--recipe", help="A named recipe, such as dinov2, resnet50, vit_b16 or covariates.", metavar="NAME"),
 ]
 Frozen = Annotated[bool, Option("--frozen", help="Embed each photo once, and fit only a linear head.")]
 RunOption = Annotated[str, Option("--run", help="A run's name, or the partition that it trained on.", metavar="RUN")]

@@ -10,6 +10,7 @@ from divshift.errors import printable
 
 if TYPE_CHECKING:
     from divshift.commands.studying import Measured
+    from divshift.stats.leaderboard import Leaderboards
 
 WIDTH = 110
 OF_ONE_MODEL = {"obs": "Obs", "spec": "Spec", "wgt": "Wgt", "luc": "LUC"}
@@ -81,6 +82,34 @@ def show_model(measured: Measured) -> None:
     rows = {f"Top{first['top']}-{name}": by_metric[f"top{first['top']}_{key}"] for key, name in OF_ONE_MODEL.items()}
     lines = [(name, row["shifted"], _interval(row, "shifted", "")) for name, row in rows.items()]
     print_table(["metric", "accuracy", "95% interval"], lines, indent="  ")
+
+
+def show_leaderboards(found: Leaderboards) -> None:
+    from divshift.stats.leaderboard import FIGURES
+
+    def gap(row: Row, name: str) -> str | None:
+        behind = row[f"{name}_gap"]
+        return None if behind is None else f"{behind:+.3f}{'*' * row[f'{name}_significant']}" if behind else "best"
+
+    header = ["recipe", "remedy", "seeds", *(each for name in FIGURES for each in (name.replace("_", " "), "gap"))]
+    for board in found.boards:
+        first = board.row(0, named=True)
+        sizes = f"{first['in_domain_photos']:,} in domain and {first['photos']:,} shifted"
+        print(printable(f"{first['train']} to {first['test']}: {first['metric']} over {sizes}"))
+        lines = (
+            (
+                row["recipe"],
+                row["remedy"],
+                row["seeds"],
+                *(each for name in FIGURES for each in (row[name], gap(row, name))),
+            )
+            for row in board.iter_rows(named=True)
+        )
+        print_table(header, lines, indent="  ")
+        print()
+    print(fill(printable(f"{found.explanation} A * marks a gap that is beyond noise."), WIDTH))
+    if found.unranked:
+        print(printable(f"These are from an older DivShift. To rank them, run them again: {', '.join(found.unranked)}"))
 
 
 def show_figures(file: str, figures: dict[str, float | None]) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import divshift
 from divshift.cli.printing import print_table
-from divshift.errors import printable
+from divshift.errors import printable, some
 
 if TYPE_CHECKING:
     from divshift.store import Release
@@ -56,5 +56,14 @@ def show_release(release: Release) -> None:
 
 def show_photos(counted: PhotoCounts) -> None:
     print_table(["status", "photos", "most often"], counted.statuses.iter_rows())
+    if counted.differences is not None:
+        for change in ("gone", "changed"):
+            ids = counted.differences.filter(change=change)["photo_id"]
+            print(
+                f"{len(ids):,} photos have {change} since this store was shared"
+                + (f": {some(ids)}" if len(ids) else ".")
+            )
+        if len(counted.differences):
+            print("differences.csv in the release's folder lists them all.")
     if counted.fetchable:
         print(f"{counted.shortfall} Run this again to ask for only those.")

@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 MODULES = {
     "auditing": ["audit"],
-    "building": ["build", "import_nawc", "import_plantclef", "photos", "patches", "refresh", "submit"],
+    "building": ["build", "import_nawc", "import_plantclef", "patches", "refresh", "submit"],
     "checking": ["check"],
+    "comparing": ["compare"],
+    "fetching": ["photos"],
     "first_run": ["demo", "setup"],
     "operating": ["layers", "status", "diff", "prune", "promote", "rollback", "verify"],
     "places": ["submission", "species_range"],
     "querying": ["sql", "definitions"],
-    "recognising": ["predict", "open_set"],
+    "recognising": ["predict", "open_set", "export_model"],
     "scoring": ["score_geolifeclef", "score_plantclef"],
+    "sharing": ["share"],
     "studying": ["train", "study", "score", "report", "leads"],
 }
 
@@ -23,12 +26,15 @@ if TYPE_CHECKING:
     from divshift.commands.auditing import *  # noqa: F403
     from divshift.commands.building import *  # noqa: F403
     from divshift.commands.checking import *  # noqa: F403
+    from divshift.commands.comparing import *  # noqa: F403
+    from divshift.commands.fetching import *  # noqa: F403
     from divshift.commands.first_run import *  # noqa: F403
     from divshift.commands.operating import *  # noqa: F403
     from divshift.commands.places import *  # noqa: F403
     from divshift.commands.querying import *  # noqa: F403
     from divshift.commands.recognising import *  # noqa: F403
     from divshift.commands.scoring import *  # noqa: F403
+    from divshift.commands.sharing import *  # noqa: F403
     from divshift.commands.studying import *  # noqa: F403
 else:
 

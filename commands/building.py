@@ -12,7 +12,6 @@ from divshift.jobs.build import build as build_job
 from divshift.jobs.import_nawc import import_nawc as nawc_job
 from divshift.jobs.import_plantclef import import_plantclef as plantclef_job
 from divshift.jobs.patches import patches as patches_job
-from divshift.jobs.photos import photos as photos_job
 from divshift.jobs.refresh import Refreshed
 from divshift.jobs.refresh import refresh as refresh_job
 from divshift.jobs.spark.submit import submit_command
@@ -20,7 +19,6 @@ from divshift.report.card import write_card
 from divshift.store import Release, Store, jobs
 from divshift.udfs.sources.nawc import published_config
 from divshift.udfs.sources.plantclef import plantclef_config
-from divshift.upkeep.photo_counts import PhotoCounts
 
 
 def build(config: Place, store: Place, overrides: Sequence[str] = (), spark: SparkSession | None = None) -> Release:
@@ -45,19 +43,6 @@ def import_plantclef(
 ) -> Release:
     """Make a release of PlantCLEF's training folder."""
     return write_card(plantclef_job(plantclef_config(locate(folder), overrides), Store(store), spark))
-
-
-def photos(
-    store: Place,
-    retry: bool = False,
-    release: str | None = None,
-    overrides: Sequence[str] = (),
-    spark: SparkSession | None = None,
-) -> PhotoCounts:
-    """Fetch the photos that a release lacks, and pack them. Unless the counts are `complete`, run it again."""
-    with jobs.job(opened := Store(store), "photos"):
-        wanting = opened.release(release) if release else opened.current_or_first()
-        return photos_job(wanting, wanting.config(overrides), retry, spark)
 
 
 def patches(

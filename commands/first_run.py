@@ -24,7 +24,8 @@ DEMO_SETTINGS = [
 def demo(folder: str | Path = "divshift-demo") -> tuple[Measured, Measured]:
     """Run everything on synthetic data. Returns what `train` and `study` gave."""
     from divshift.commands.auditing import audit
-    from divshift.commands.building import build, photos
+    from divshift.commands.building import build
+    from divshift.commands.fetching import photos
     from divshift.report.card import write_credits
     from divshift.synthetic import World, generate
 

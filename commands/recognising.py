@@ -5,6 +5,7 @@ from functools import partial
 
 import duckdb
 import polars as pl
+from upath import UPath
 
 from divshift import progress
 from divshift.commands.places import with_covariates
@@ -23,6 +24,7 @@ from divshift.tables.species_names import listed_species
 from divshift.training.open_set.naming import named, predict_folder
 from divshift.training.open_set.recogniser import Recogniser
 from divshift.training.open_set.trial import Trial, choose_species, run_lines, run_trial
+from divshift.training.photos.exporting import export_run
 from divshift.training.run import find_run
 from divshift.training.trainer import Trainer
 
@@ -95,5 +97,13 @@ def predict(
             write_rows(connection.from_arrow(rows.to_arrow()), locate(output), "csv")
     if run_file:
         images = photos.rows.with_columns(image=pl.col("file").str.replace(r"\.\w+$", ""))
-        write_run(locate(run_file), run_lines(predictions.filter(recogniser.rejection.accepts), images))
+        write_run(locate(run_file), run_lines(predictions, images))
     return rows
+
+
+def export_model(folder: Place, store: Place, run: str) -> UPath:
+    """Write a run as a whole model that timm loads, with its class names. Returns the folder."""
+    release, config, task = find_run(Store(store), run, of_places=False)
+    names = Partitions(Database(release), config).label_names()
+    export_run(Trainer(release, config).run_for(task), config.training, names, target := locate(folder))
+    return target

@@ -16,7 +16,8 @@ from divshift.io import files
 from divshift.io.files import Place
 from divshift.report.findings import Finding, findings
 from divshift.report.studied import Studied
-from divshift.stats.own_model import score_file
+from divshift.stats.given_predictions import Predictions
+from divshift.stats.own_model import score_predictions
 from divshift.stats.remedies.registry import chosen_remedies
 from divshift.stats.results import Experiment
 from divshift.stats.study import Study, plan_study
@@ -77,7 +78,7 @@ def study(
             experiments = [each for each in plan_study(config, biases) if each.seed == config.training.seed]
             results = Study(benchmark, config, None).run(experiments)
         else:
-            experiments = list(plan_study(config, biases, chosen_remedies(config)))
+            experiments = list(plan_study(config, biases, chosen_remedies(config, not benchmark.release.is_shared)))
             results = _with_a_trainer(benchmark, config).run(experiments)
         studied = Studied(benchmark, results)
         return Measured(results, studied, write_report(benchmark, studied.recipe) if leads() else None)
@@ -95,7 +96,7 @@ def score(
     """Score the predictions of a model that trained elsewhere on the partition `train`."""
     with as_a_job(store, "score"):
         benchmark, config = open_with_recipe(store, release, overrides)
-        results, remarks = score_file(files.locate(predictions), train, benchmark, config, name, replace)
+        results, remarks = score_predictions(Predictions.of(predictions), train, benchmark, config, name, replace)
         return Measured(results, Studied(benchmark, results), remarks=remarks)
 
 

@@ -1,6 +1,7 @@
 """Every config key, with its type, its bounds and what it decides. The paper's values are in the `nawc` preset."""
 
 import math
+from collections.abc import Iterable
 from datetime import date
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
@@ -8,8 +9,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -46,6 +49,14 @@ def _known_encoding(name: str) -> str:
 def _none_if_endless(limit: float | None) -> float | None:
     """TOML has no null, and JSON no infinity."""
     return None if limit == math.inf else limit
+
+
+def _as_a_list(given: object) -> object:
+    return [given] if isinstance(given, str) else given
+
+
+def _as_a_set(names: list[str]) -> list[str]:
+    return sorted(set(names))
 
 
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
@@ -274,6 +285,11 @@ class Recipe(Section):
     epochs: Annotated[PositiveInt, Decides.RUN]
     batch_size: Annotated[int, Field(ge=2), Decides.RUN]
     learning_rate: Annotated[PositiveFloat, Decides.RUN]
+    # With none of these three, a model has what is usual for its kind.
+    optimiser: Annotated[Literal["sgd", "momentum", "adamw"] | None, Decides.RUN] = None
+    weight_decay: Annotated[NonNegativeFloat | None, Decides.RUN] = None
+    schedule: Annotated[Literal["constant", "cosine"] | None, Decides.RUN] = None
+    augmentation: Annotated[list[Literal["crop", "flip"]], AfterValidator(_as_a_set), Decides.RUN] = []
     rank: Annotated[Literal["species", "genus", "family"], Decides.RUN] = "species"
     frozen: Annotated[bool, Decides.RUN] = False
     head_epochs: Annotated[PositiveInt, Decides.RUN] = 20
@@ -304,11 +320,12 @@ class Training(Recipe):
     def recipe(self) -> dict[str, Any]:
         """The keys that decide this kind of model, apart from its seed."""
         unused = {"seed"}
-        unused |= {"epochs", "batch_size", "learning_rate"} if self.frozen else {"head_epochs", "head_learning_rate"}
-        unused |= {"crop_share"} if self.of_places else set()
+        of_networks = {"epochs", "batch_size", "learning_rate", "optimiser", "weight_decay", "schedule", "augmentation"}
+        unused |= of_networks if self.frozen else {"head_epochs", "head_learning_rate"}
+        unused |= {"crop_share", "augmentation"} if self.of_places else set()
         unused |= set() if self.sees_images else {"model", "pretrained", "image_size"}
         deciding = settings(self, Decides.EMBEDDINGS, Decides.RUN)
-        return {key: value for key, value in deciding.items() if key not in unused}
+        return {key: value for key, value in deciding.items() if key not in unused and value not in (None, [])}
 
     @property
     def title(self) -> str:
@@ -337,6 +354,7 @@ class StudyConfig(Section):
     remedies: Annotated[list[str] | Literal["all"] | None, Decides.NOTHING] = None
     leave_out_learnt: Annotated[bool, Decides.RESULTS] = True
     twin_m: Annotated[float, Field(ge=0, le=100_000), Decides.RESULTS] = 25
+    group_by: Annotated[list[str], BeforeValidator(_as_a_list), Decides.RESULTS] = []
     thin_m: Annotated[ThinMetres, Decides.RESULTS] = 1000
     keep_known: Annotated[float, Field(gt=0, le=1), Decides.OPEN_SET] = 0.95
     unknown_share: Annotated[float, Field(gt=0, lt=1), Decides.OPEN_SET] = 0.2
@@ -393,6 +411,10 @@ class Config(Section):
             elif rule.each and fnmatchcase(name, pattern):
                 return rule
         return None
+
+    def keeping_splits(self, partitions: Iterable[str]) -> list[str]:
+        """Those whose photos have the split of their observation."""
+        return [name for name in partitions if (rule := self.partition_rule(name)) and rule.keeps_split]
 
     def named_partitions(self) -> list[tuple[str, str]]:
         """Each partition that can be named before a build, after the name of its rule."""

@@ -62,7 +62,8 @@ def adjust_config(built: Toml, overrides: Sequence[str] = (), recipe: str | None
     """A release's own config, changed in ways that need no rebuild."""
     changes = with_overrides({}, overrides)
     if recipe is not None:
-        recipes = _merge(built, changes)["recipes"]
+        # A release also has the recipes that the preset has gained since it was built.
+        recipes = _merge({"recipes": read_preset("nawc")["recipes"] | built["recipes"]}, changes)["recipes"]
         if recipe not in recipes:
             raise InputError(f"--recipe: there is no recipe {recipe}. {suggest(recipe, recipes)}")
         changes = _merge({"training": recipes[recipe]}, changes)

@@ -55,7 +55,7 @@ def croissant(database: Database) -> dict[str, Any]:
         "description": f"A benchmark of biases in biodiversity photos, built from {origin} observations. "
         "Each photo has its own licence, which is in the photos table.",
         "license": _licences(database),
-        "url": about.get("url") or database.release.folder.as_uri(),
+        "url": about.get("url") or ("./" if database.release.is_shared else database.release.folder.as_uri()),
         "creator": {"@type": "sc:Organization", "name": about.get("creator") or "DivShift"},
         "citeAs": CITATION,
         "datePublished": manifest["created"][:10],

@@ -21,7 +21,9 @@ from divshift.report.charts.figure import Chart
 from divshift.report.charts.maps import maps
 from divshift.report.charts.results import result_charts
 from divshift.report.concentration import concentration
+from divshift.report.examples import Gallery, galleries
 from divshift.report.findings import Finding, findings
+from divshift.report.leaderboard import leaderboard_table, robustness_charts
 from divshift.report.studied import Studied
 from divshift.report.tables import (
     ReportTable,
@@ -32,6 +34,7 @@ from divshift.report.tables import (
     result_tables,
 )
 from divshift.report.templates import CITATION, credit, render
+from divshift.stats.leaderboard import leaderboards
 
 SHOWN_ROWS = 200
 
@@ -43,6 +46,7 @@ class Section:
     charts: Sequence[Chart] = ()
     tables: Sequence[ReportTable] = ()
     folded: Sequence[ReportTable] = ()
+    galleries: Sequence[Gallery] = ()
 
 
 def write_report(database: Database, recipe: str | None = None) -> UPath:
@@ -100,7 +104,10 @@ def _study_sections(studied: Studied) -> Iterator[Section]:
     elif studied.recipe:
         yield Section("What do the biases cost a model?", list(findings(studied)))
     main, paper = map(_filled, (chain(result_tables(studied), challenge_tables(studied)), paper_tables(studied)))
+    yield Section("See the shift", galleries=list(galleries(studied)))
     yield Section("Results", charts=list(result_charts(studied)), tables=main, folded=paper)
+    found = leaderboards(studied.database, [], least_models=2)
+    yield Section("Leaderboard", charts=list(robustness_charts(found)), tables=_filled([leaderboard_table(found)]))
 
 
 def _filled(tables: Iterable[ReportTable]) -> list[ReportTable]:

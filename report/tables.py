@@ -1,15 +1,18 @@
 """The report's tables: those of the paper, and those that it lacks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
+from divshift.config import TOP_CLASSES
 from divshift.query.database import Database
 from divshift.report.studied import HEADLINE, PAIR, PAIR_NAME, PAIR_OR_BASELINE, SHIFTS, Studied, counted
+from divshift.stats.metrics import METRICS
 from divshift.stats.remedies.remedy import PLAIN
 
-PAPER_METRICS = ("obs", "spec", "wgt", "luc")
+# In the order of the paper's Tables 1 and A3, and of its Table A2.
+PAPER_METRICS, BASELINE_METRICS = ("obs", "spec", "wgt", "luc"), ("obs", "eco", "luc")
 ENDS = ("", "_low", "_high")
 LOSERS, MIN_PHOTOS_A_SIDE = 15, 5
 
@@ -87,15 +90,24 @@ def paper_tables(studied: Studied) -> Iterator[ReportTable]:
     headline = studied.plain.filter(pl.col("metric").is_in([f"top1_{metric}" for metric in PAPER_METRICS]))
     distances = studied.pairs.select("bias", PAIR_NAME, "jsd")
     for comparison, title in (("paper", "Diffs as in the paper's Table 1"), ("matched", "Matched diffs")):
-        diffs = _wide(headline.filter(SHIFTS, comparison=comparison), "metric", "diff")
+        diffs = _wide(headline.filter(SHIFTS, comparison=comparison), "diff", PAPER_METRICS)
         caption = "Shifted less in-domain accuracy, noise included. The paper calls a diff larger than its JSD strong."
         yield ReportTable(
             f"diffs-{comparison}", title, caption, diffs.join(distances, on=["bias", "pair"], maintain_order="left")
         )
     as_in_paper = studied.plain.filter(comparison="paper")
-    for name, title, rows in (("baselines", "Baselines", ~SHIFTS), ("accuracies", "Shifted accuracies", SHIFTS)):
-        caption = "Every metric, on the species that were trained on."
-        yield ReportTable(name, title, caption, _wide(as_in_paper.filter(rows), "metric", "shifted"))
+    caption = "Every metric, on the species that were trained on."
+    baselines = _wide(as_in_paper.filter(~SHIFTS), "shifted", BASELINE_METRICS)
+    yield ReportTable("baselines", "Baselines, as in the paper's Table A2", caption, baselines)
+    at_home = headline.filter(SHIFTS, comparison="paper", reference="same_model").with_columns(test="train")
+    at_home = _wide(at_home.unique([*PAIR, "metric"], keep="first", maintain_order=True), "in_domain", PAPER_METRICS)
+    own = "Each model on its own partition's test photos, of the species that it trained on."
+    yield ReportTable(
+        "in-domain", "In-domain accuracies, as in the paper's Table A3", own, at_home.rename({"pair": "train"})
+    )
+    yield ReportTable(
+        "accuracies", "Shifted accuracies", caption, _wide(as_in_paper.filter(SHIFTS), "shifted", PAPER_METRICS)
+    )
     yield ReportTable(
         "distances",
         "Sizes and species distances",
@@ -155,6 +167,12 @@ def partition_tables(database: Database) -> Iterator[ReportTable]:
     if len(sizes):
         caption = f"Labelled {counted(database)}, and how they are split."
         yield ReportTable("partitions", "Partitions", caption, sizes.sort(-pl.col("photos"), "partition"))
+    if len(sizes) and "unlabelled" in database.tables and "observations_in_train_and_test" not in database.manifest:
+        caption = (
+            f"All the {counted(database)} that meet each rule, the share of them that is labelled, and its species."
+        )
+        title = "Partitions, as in the paper's Table A1"
+        yield ReportTable("characteristics", title, caption, _characteristics(database, sizes))
     nulls = database.frame("SELECT name AS partition, * EXCLUDE (name, photos), FROM layer_nulls ORDER BY 1")
     if nulls.width > 1:
         yield ReportTable(
@@ -188,7 +206,26 @@ def _sizes(database: Database, name: str) -> dict[str, object]:
     return sizes.row(0, named=True)
 
 
-def _wide(rows: pl.DataFrame, key: str, value: str) -> pl.DataFrame:
-    """A row for each pair that has figures, and a column for each `key`."""
-    rows = rows.drop_nulls(value).select("bias", PAIR_OR_BASELINE, key, value)
-    return rows.pivot(key, index=["bias", "pair"], values=value)
+def _characteristics(database: Database, sizes: pl.DataFrame) -> pl.DataFrame:
+    """Each partition's labelled photos, and the unlabelled ones that meet its rule."""
+    photos = "photos" if database.manifest["rows"]["photos"] else "observations"
+    query = f"""
+        SELECT name AS partition, sum(photos)::BIGINT AS more_photos, count(*) AS more_observations FROM unlabelled
+        JOIN (SELECT observation_uuid, count(*) AS photos FROM {photos} GROUP BY 1) USING (observation_uuid) GROUP BY 1
+    """
+    both = sizes.join(database.frame(query), on="partition", how="left", maintain_order="left").fill_null(0)
+    images = pl.col("photos") + pl.col("more_photos")
+    observations = pl.col("observations") + pl.col("more_observations")
+    return both.select(
+        "partition", images=images, observations=observations, labelled=pl.col("photos") / images, species="species"
+    )
+
+
+def _wide(rows: pl.DataFrame, value: str, first: Sequence[str]) -> pl.DataFrame:
+    """A row for each pair that has figures, and a column for each metric. These come first, at top-1."""
+    rows = rows.drop_nulls(value).select("bias", PAIR_OR_BASELINE, "metric", value)
+    order = [f"top{k}_{name}" for k in range(1, TOP_CLASSES + 1) for name in dict.fromkeys([*first, *METRICS])]
+    wide = rows.pivot("metric", index=["bias", "pair"], values=value)
+    return wide.select(
+        "bias", "pair", *dict.fromkeys([*(name for name in order if name in wide.columns), *wide.columns[2:]])
+    )

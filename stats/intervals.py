@@ -90,7 +90,7 @@ class Sample:
         sway = sway * sway.sum() / (sway @ sway) + BORROWED / max(len(values), BORROWED)
         photos = sway.sum() + 2 * IMAGINED
         mean = (sway @ values + IMAGINED * (1 + self.least)) / photos
-        return (sway @ np.abs(values) + IMAGINED * (1 + self.least**2)) / photos - mean**2
+        return (sway @ values**2 + IMAGINED * (1 + self.least**2)) / photos - mean**2
 
     def _standardised(self) -> list[Floats]:
         standardised = []

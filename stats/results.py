@@ -14,14 +14,16 @@ from divshift.identity import Decides, digest, settings
 from divshift.io import files
 from divshift.photos.statuses import Status
 from divshift.query.database import Database
+from divshift.query.partitions import statuses_of
 from divshift.stats.metrics import Row
 from divshift.stats.remedies.remedy import PLAIN
 from divshift.stats.task import Predictor
 from divshift.store import Release
 from divshift.store.schemas import GROUP_RESULTS, RESULTS
 
-LABELS_ONLY = "labels only"
+LABELS_ONLY, PLAIN_AGAIN = "labels only", "this is the plain model again"
 LONGEST_SHOWN_VALUE = 24
+KEY = ("release", "recipe", "identity", "bias", "train", "test", "seed", "remedy", "reference")
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class ResultsName:
     @classmethod
     def of(cls, database: Database, config: Config, predictor: Predictor | None, *more: object) -> Self:
         own, usual = (settings(each, Decides.RESULTS) for each in (config, database.release.config()))
-        model = [predictor.identity, _photos_at_hand(database, config)] if predictor else None
+        model = [predictor.identity, _photos_at_hand(database, config, predictor.needs_photos)] if predictor else None
         title, kind = predictor.title if predictor else LABELS_ONLY, (config.training.rank, config.training.of_places)
         identity = digest(divshift.__version__, own, kind, model, more)
         changed = ", ".join(_setting(key, value) for key, value in own.items() if value != usual.get(key)) or None
@@ -62,6 +64,7 @@ def store_results(
     run: str | None,
     rows: Sequence[Row],
     groups: pl.DataFrame | None = None,
+    ranks: pl.DataFrame | None = None,
 ) -> pl.DataFrame:
     """Each experiment has its own file. Doing it again writes the same rows there."""
     key = vars(experiment) | {"release": release.name, "recipe": name.recipe, "identity": name.identity}
@@ -70,27 +73,47 @@ def store_results(
     results = pl.DataFrame(rows, RESULTS).with_columns(**constants)
     groups = pl.DataFrame(schema=GROUP_RESULTS) if groups is None else groups
     groups = groups.with_columns(**constants).select(list(GROUP_RESULTS))
+    if ranks is not None:
+        files.write_parquet(release.ranks / file_of(key), ranks)
     for table, frame in (("group_results", groups), ("results", results)):
-        files.write_parquet(release.rows_in(table) / f"{digest(key)}.parquet", frame)
+        files.write_parquet(release.rows_in(table) / file_of(key), frame)
     return results
+
+
+def file_of(row: Row) -> str:
+    """The name of the files of the experiment that a row of `results` is from."""
+    return f"{digest({key: row[key] for key in KEY})}.parquet"
+
+
+def ranks_of(ranked: Sequence[pl.DataFrame], predictions: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """For the test photos of both sides: the `rank` of the truth, and the first `guess`."""
+    guesses = (each.select("photo_id", guess=pl.col("classes").list.first()) for each in predictions)
+    return pl.concat(
+        side.select("photo_id", pl.col("rank").cast(pl.UInt8), is_shifted=pl.lit(bool(number))).join(
+            first, on="photo_id", how="left", maintain_order="left"
+        )
+        for number, (side, first) in enumerate(zip(ranked, guesses, strict=True))
+    )
 
 
 def remove_results(release: Release, recipe: str, train: str) -> None:
     for path in files.parquet_files(release.rows_in("results")):
         if len(files.read_parquet(path, ["recipe", "train"]).filter(recipe=recipe, train=train)):
             files.remove(release.rows_in("group_results") / path.name)
+            files.remove(release.ranks / path.name)
             files.remove(path)
 
 
-def _photos_at_hand(database: Database, config: Config) -> object:
+def _photos_at_hand(database: Database, config: Config, needs_photos: bool) -> object:
     """Photos that arrive or are given up change what is trained on and scored."""
     if config.training.of_places:
         return None
     query = f"""
-        SELECT status = '{Status.OK}', count(*), sum(photo_id)::VARCHAR FROM downloads SEMI JOIN photos USING (photo_id)
-        WHERE size = ? AND status != '{Status.UNAVAILABLE}' GROUP BY 1 ORDER BY 1
+        SELECT status = '{Status.OK}', count(*), sum(photo_id)::VARCHAR
+        FROM ({statuses_of(database, config.photos.size, needs_photos)}) SEMI JOIN photos USING (photo_id)
+        WHERE status != '{Status.UNAVAILABLE}' GROUP BY 1 ORDER BY 1
     """
-    return config.photos.size, database.frame(query, [config.photos.size]).rows()
+    return config.photos.size, database.frame(query).rows()
 
 
 def _setting(key: str, value: object) -> str:

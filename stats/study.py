@@ -2,23 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
+import numpy as np
 import polars as pl
 
 from divshift.config import Config
 from divshift.errors import InputError, suggest
-from divshift.photos.checksums import SCHEMA as CHECKSUMS
-from divshift.photos.checksums import find_copies
 from divshift.query.database import Database
 from divshift.query.partitions import FETCHED, STILL_FETCHABLE, TEST, Partitions, require_fetched
 from divshift.stats.metrics import Row, rank_of_truth
 from divshift.stats.pair import Pair, Ranked
 from divshift.stats.remedies.registry import REMEDIES
 from divshift.stats.remedies.remedy import PLAIN, Fitted, Remedy
-from divshift.stats.results import Experiment, ResultsName, store_results
+from divshift.stats.results import PLAIN_AGAIN, Experiment, ResultsName, ranks_of, store_results
 from divshift.stats.task import Predictor, Task
-from divshift.stats.twins import Unseen, unseen
+from divshift.stats.twins import Twins, Unseen
 from divshift.store.schemas import RESULTS
 
 OPEN_SET = "open_set"
@@ -50,7 +49,8 @@ class Study:
     def __init__(self, database: Database, config: Config, predictor: Predictor | None) -> None:
         """With no predictor, the study gives only what the labels can say."""
         self.database, self.config, self.predictor = database, config, predictor
-        self.partitions = Partitions(database, config)
+        self.partitions = Partitions(database, config, predictor is None or predictor.needs_photos)
+        self.twins = Twins(database, config, by_bytes=predictor is not None and not config.training.of_places)
         self.names = self.partitions.label_names()
         # A bias's pairs share their in-domain side, and a pair's remedies follow its plain model.
         self._test_set = lru_cache(maxsize=3)(self._find_test_set)
@@ -68,15 +68,6 @@ class Study:
         """That of the plain model."""
         return self._plain_pair(replace(experiment, seed=0, remedy=PLAIN))
 
-    def unseen(self, test: pl.DataFrame, learnt: pl.DataFrame) -> Unseen:
-        return unseen(test, learnt, self._copies, self.config.study)
-
-    @cached_property
-    def _copies(self) -> pl.DataFrame:
-        if self.predictor is None or self.config.training.of_places:
-            return pl.DataFrame(schema=CHECKSUMS)
-        return find_copies(self.database.release.store, self.config.photos.size)
-
     def usable(self, name: str) -> pl.DataFrame:
         """A partition's photos, less those that nobody can have."""
         photos = self.partitions.photos(name)
@@ -84,7 +75,7 @@ class Study:
 
     def _find_test_set(self, name: str, learnt_from: tuple[str, ...]) -> Unseen:
         learnt = pl.concat(self.usable(each).filter(~TEST) for each in learnt_from)
-        return self.unseen(self.usable(name).filter(TEST), learnt)
+        return self.twins.unseen(self.usable(name).filter(TEST), learnt)
 
     def _make_plain_pair(self, experiment: Experiment) -> Pair:
         train, test, two_models = experiment.train, experiment.test, experiment.reference == "same_test_set"
@@ -103,6 +94,11 @@ class Study:
         ]
         return max(sum(large), 1)
 
+    def _unlabelled(self, name: str, most: int) -> pl.DataFrame:
+        """A sample. A photo with the same bytes as another could be a test photo."""
+        photos = self.partitions.unlabelled(name).join(self.twins.copies, on="photo_id", how="anti").sort("photo_id")
+        return photos[np.sort(np.random.default_rng(0).permutation(len(photos))[:most])]
+
     def _remedy(self, experiment: Experiment) -> Remedy:
         return REMEDIES.get(experiment.remedy, Remedy()).under(self.config.study)
 
@@ -111,45 +107,49 @@ class Study:
         plain = Task(experiment.train, pair.learnt, experiment.seed)
         remedy = self._remedy(experiment)
         task = remedy.task(plain, experiment.test, pair.shifted_partition)
+        if remedy.uses_unlabelled:
+            task = replace(task, unlabelled=self._unlabelled(experiment.test, len(pair.trained)))
         task = replace(task, loss=remedy.loss(task))
         if task.photos is not pair.learnt:  # Other training photos have other twins.
             sides = (self.usable(name).filter(TEST) for name in (experiment.train, experiment.test))
-            in_domain, shifted = (self.unseen(side, task.photos) for side in sides)
+            in_domain, shifted = (self.twins.unseen(side, task.photos) for side in sides)
             pair = replace(pair, learnt=task.photos, in_domain=in_domain, shifted=shifted)
         return pair, task
 
     def _conduct(self, experiment: Experiment, name: ResultsName) -> pl.DataFrame:
-        (pair, task), run, groups = self._prepare(experiment), None, None
+        (pair, task), run, groups, ranks = self._prepare(experiment), None, None, None
         if self.predictor is None:
             rows = [pair.facts]
         elif pair.shortfall:
             rows = pair.unscored_rows()
         else:
-            run, rows, groups = self._score(experiment, pair, task, self.predictor)
+            tested = self._tested(experiment) if experiment.remedy == PLAIN else self._predict(experiment, pair, task)
+            rows, groups = self._score(experiment, pair, tested, self.predictor.guesses)
+            run, ranks = tested.run, ranks_of(tested.ranked, tested.predictions)
         wanted = len(self.partitions.photos(experiment.test).filter(TEST))
         unavailable = {"unavailable": wanted - len(pair.shifted_partition.filter(TEST))}
-        return store_results(self.database.release, name, experiment, run, [row | unavailable for row in rows], groups)
+        rows = [row | unavailable for row in rows]
+        return store_results(self.database.release, name, experiment, run, rows, groups, ranks)
 
     def _score(
-        self, experiment: Experiment, pair: Pair, task: Task, predictor: Predictor
-    ) -> tuple[str, list[Row], pl.DataFrame]:
+        self, experiment: Experiment, pair: Pair, tested: Tested, guesses: int
+    ) -> tuple[list[Row], pl.DataFrame]:
         is_plain, classes = experiment.remedy == PLAIN, len(pair.classes)
-        tested = self._tested(experiment) if is_plain else self._predict(experiment, pair, task)
         judged = self.config.training.judged_top(classes)
-        top = [k for k in sorted({1, judged, *self.config.study.top}) if min(k, classes) <= predictor.guesses]
+        top = [k for k in sorted({1, judged, *self.config.study.top}) if min(k, classes) <= guesses]
         (rows, groups), gains = pair.score(tested.ranked, top, self.names), dict[str, Row]()
         if not is_plain and not self.pair(experiment).shortfall:
             plain = self._tested(replace(experiment, remedy=PLAIN))
             if tested.adjusted or tested.run != plain.run:
                 gains = pair.gains(tested.ranked, plain.ranked, top, len(REMEDIES))
             else:
-                rows = [row | {"note": "this is the plain model again"} for row in rows]
+                rows = [row | {"note": PLAIN_AGAIN} for row in rows]
         for row in rows:
             row["headline"] = (row["metric"], row["comparison"]) == (f"top{judged}_obs", "matched")
             row |= gains.get(row["metric"], {})
         if self.config.training.of_places:
             rows += pair.challenge_rows(*tested.predictions)
-        return tested.run, rows, groups
+        return rows, groups
 
     def _test(self, experiment: Experiment) -> Tested:
         return self._predict(experiment, *self._prepare(experiment))

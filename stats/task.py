@@ -1,7 +1,7 @@
 """What a study asks of a model, wherever that was trained."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import polars as pl
@@ -14,6 +14,8 @@ class Loss:
     name: str  # It goes into the run's name, so it must say all that decides the loss.
     of_batch: Callable[[Any, Any, Any], Any]
     group: str | None = None  # A column of the task's photos. Its values are numbered in order, from 1; null is 0.
+    state: dict[str, Any] = field(default_factory=dict)  # Tensors that it keeps, and that a resumed run gets back.
+    takes_unlabelled: bool = False  # The logits of a batch of the task's unlabelled photos then follow the others.
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Task:
     balanced: bool = False
     run: str | None = None  # A finished run that was asked for by name.
     loss: Loss | None = None
+    unlabelled: pl.DataFrame | None = None
 
 
 class Predictor(Protocol):

@@ -1,13 +1,17 @@
 """Leaves out the test photos that a model has as good as seen."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 from scipy.spatial import KDTree
 
-from divshift.config import StudyConfig
+from divshift.config import Config, StudyConfig
 from divshift.earth.space import RADIUS_M, in_space
+from divshift.errors import InputError
+from divshift.photos import checksums
+from divshift.query.database import Database
 from divshift.stats.intervals import Floats
 
 SAME_SUBJECT = ["observer_id", "species_id"]
@@ -24,8 +28,43 @@ class Unseen:
     revisits: int = 0
 
 
-def unseen(test: pl.DataFrame, learnt: pl.DataFrame, copies: pl.DataFrame, study: StudyConfig) -> Unseen:
-    """`copies` has the `checksum` of each `photo_id` whose bytes are another's too."""
+@dataclass
+class Twins:
+    """Those of one release. If it is shared, it has its photos' checksums, and its revisits in place of coordinates."""
+
+    database: Database
+    config: Config
+    by_bytes: bool
+
+    def unseen(self, test: pl.DataFrame, learnt: pl.DataFrame) -> Unseen:
+        return unseen(test, learnt, self.copies, self.config.study, self._pairs)
+
+    @cached_property
+    def copies(self) -> pl.DataFrame:
+        if not self.by_bytes:
+            return pl.DataFrame(schema=checksums.SCHEMA)
+        if self.database.release.is_shared:
+            known = self.database.frame("SELECT photo_id, checksum FROM photos WHERE checksum IS NOT NULL")
+        else:
+            known = checksums.read_checksums(self.database.release.store, self.config.photos.size)
+        return checksums.with_copies(known)
+
+    @cached_property
+    def _pairs(self) -> pl.DataFrame | None:
+        release = self.database.release
+        if release.is_shared and self.config.study.twin_m != release.config().study.twin_m:
+            raise InputError(f"{release.folder}: it has no coordinates, so study.twin_m is fixed. Leave that as it is.")
+        return self.database.frame("FROM revisits") if release.is_shared else None
+
+
+def unseen(
+    test: pl.DataFrame,
+    learnt: pl.DataFrame,
+    copies: pl.DataFrame,
+    study: StudyConfig,
+    pairs: pl.DataFrame | None = None,
+) -> Unseen:
+    """`copies` has the `checksum` of each `photo_id` whose bytes are another's too. `pairs` stand in for places."""
     if not study.leave_out_learnt:
         return Unseen(test)
     # A join's table is made of its right side, so the many learnt photos are always on the left.
@@ -33,9 +72,11 @@ def unseen(test: pl.DataFrame, learnt: pl.DataFrame, copies: pl.DataFrame, study
     new = test.join(seen, on="observation", how="anti", maintain_order="left")
     copied = copies.join(learnt.select("photo_id").join(copies, on="photo_id"), on="checksum", how="semi")
     originals = new.join(copied, on="photo_id", how="anti", maintain_order="left")
-    kept = originals.join(
-        _revisits(originals, learnt, study.twin_m), on="observation", how="anti", maintain_order="left"
-    )
+    if pairs is None:
+        revisits = _revisits(originals, learnt, study.twin_m)
+    else:
+        revisits = pairs.join(learnt, left_on="twin", right_on="observation", how="semi")
+    kept = originals.join(revisits, on="observation", how="anti", maintain_order="left")
     return Unseen(kept, len(test) - len(kept), len(new) - len(originals), len(originals) - len(kept))
 
 
@@ -47,6 +88,15 @@ def _revisits(test: pl.DataFrame, learnt: pl.DataFrame, metres: float) -> pl.Dat
     test, learnt = (each.join(subjects, on=SAME_SUBJECT).unique("observation") for each in (test, learnt))
     tree = KDTree(_in_space(learnt), balanced_tree=False, compact_nodes=False)
     return test.filter(tree.query(_in_space(test), distance_upper_bound=metres + 1e-3)[0] < np.inf)
+
+
+def revisit_pairs(photos: pl.DataFrame, metres: float) -> pl.DataFrame:
+    """Each `observation` with each `twin` of the same observer and species within reach."""
+    rows = photos.select("observation", *SAME_SUBJECT, *PLACE).drop_nulls().unique("observation")
+    rows = rows.with_columns(subject=pl.struct(SAME_SUBJECT).rank("dense")).filter(pl.col("subject").is_duplicated())
+    tree = KDTree(_in_space(rows), balanced_tree=False, compact_nodes=False)
+    pairs = rows["observation"].to_numpy()[tree.query_pairs(metres + 1e-3, output_type="ndarray")]
+    return pl.DataFrame(np.concatenate([pairs, pairs[:, ::-1]]), ["observation", "twin"], orient="row").sort(pl.all())
 
 
 def _in_space(rows: pl.DataFrame) -> Floats:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, count, islice
 from typing import Protocol
 
 import numpy as np
@@ -16,6 +16,7 @@ from divshift import progress
 from divshift.errors import InputError
 from divshift.training.data.batches import Batch
 from divshift.training.machine import Machine
+from divshift.training.optimisers import Optimising
 from divshift.training.run import Run
 
 
@@ -24,11 +25,6 @@ class Learner(Protocol):
 
     model: nn.Module
     batch_size: int
-
-    def optimiser(self) -> torch.optim.Optimizer: ...
-
-    def learning_rate(self, done: float) -> float:
-        """For the epoch that begins when that share of the training is done."""
 
     def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
         """Add whatever `batches` needs to find each photo. `reused` means that many epochs will read them."""
@@ -39,10 +35,12 @@ class Learner(Protocol):
 
 def fit(run: Run, learner: Learner, machine: Machine) -> None:
     """Train the epochs that a run lacks."""
-    optimiser = learner.optimiser()
+    optimising = Optimising.of(run.config.training)
+    optimiser = optimising.optimiser(learner.model)
     if run.history:
         run.resume(learner.model, optimiser)
     train, validation = (learner.prepare(photos, reused=True) for photos in (run.train, run.validation))
+    unlabelled = None if run.unlabelled is None else learner.prepare(run.unlabelled, reused=True)
     model = learner.model
     loss_of = run.task.loss.of_batch if run.task.loss else lambda logits, targets, _: cross_entropy(logits, targets)
     trainable = machine.for_training(model)
@@ -52,10 +50,10 @@ def fit(run: Run, learner: Learner, machine: Machine) -> None:
             torch.manual_seed(seed * machine.ranks + machine.rank)
             rows = _balanced(train, seed) if run.task.balanced else train
             for group in optimiser.param_groups:
-                group["lr"] = learner.learning_rate((epoch - 1) / run.epochs)
+                group["lr"] = optimising.learning_rate((epoch - 1) / run.epochs)
             model.train()
             total, done = torch.zeros((), device=machine.device), 0
-            for done, (inputs, targets, groups) in enumerate(_steps(learner, rows, seed, machine), start=1):
+            for done, (inputs, targets, groups) in enumerate(_steps(learner, rows, unlabelled, seed, machine), start=1):
                 with machine.autocast():
                     loss = loss_of(trainable(inputs), targets, groups)
                 optimiser.zero_grad()
@@ -95,13 +93,27 @@ def predict(run: Run, learner: Learner, prepared: pl.DataFrame, machine: Machine
     return frame.with_columns(pl.col("classes", "scores").arr.to_list())
 
 
-def _steps(learner: Learner, rows: pl.DataFrame, seed: int, machine: Machine) -> Iterator[tuple[torch.Tensor, ...]]:
-    """Inputs, targets and groups, in as many full batches on every rank. The few left over differ by epoch."""
-    each = len(rows) // machine.ranks
-    size = min(max(learner.batch_size // machine.ranks, 2), each)
+def _steps(
+    learner: Learner, rows: pl.DataFrame, unlabelled: pl.DataFrame | None, seed: int, machine: Machine
+) -> Iterator[tuple[torch.Tensor, ...]]:
+    """Inputs, targets and groups, in as many full batches on every rank. The few left over differ by epoch.
+
+    Any unlabelled inputs follow the labelled ones.
+    """
+    size = max(learner.batch_size // machine.ranks, 2)
     ids, labels = rows["photo_id"].to_numpy(), rows.select("target", "group").cast(pl.Int64).to_numpy().T
-    for batch in islice(learner.batches(rows, size, seed), each // size):
-        yield batch.inputs, *machine.send(torch.from_numpy(labels.take(np.searchsorted(ids, batch.photo_ids), axis=1)))
+    passes = (
+        _full_batches(learner, unlabelled, size, seed + turn, machine) for turn in count() if unlabelled is not None
+    )
+    others = chain.from_iterable(passes)
+    for batch in _full_batches(learner, rows, size, seed, machine):
+        inputs = batch.inputs if unlabelled is None else torch.cat([batch.inputs, next(others).inputs])
+        yield inputs, *machine.send(torch.from_numpy(labels.take(np.searchsorted(ids, batch.photo_ids), axis=1)))
+
+
+def _full_batches(learner: Learner, rows: pl.DataFrame, size: int, seed: int, machine: Machine) -> Iterator[Batch]:
+    size = min(size, each := len(rows) // machine.ranks)
+    return islice(learner.batches(rows, size, seed), each // size)
 
 
 def _balanced(train: pl.DataFrame, seed: int) -> pl.DataFrame:

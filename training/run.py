@@ -22,6 +22,7 @@ from divshift.store.schemas import EPOCHS
 from divshift.training.data.stream import content_digest
 
 TASK_COLUMNS = ["photo_id", "observation", "species_id", "label", "split"]
+LOSS = "loss"  # Its state is kept beside the optimiser's.
 
 
 class Run:
@@ -45,6 +46,10 @@ class Run:
         }
         if task.loss:
             self.identity["loss"] = [task.loss.name, content_digest(known, ["photo_id", "group"])]
+        self.unlabelled = task.unlabelled if task.loss and task.loss.takes_unlabelled else None
+        if self.unlabelled is not None:
+            self.identity["unlabelled"] = content_digest(self.unlabelled, ["photo_id"])
+        self.loss_state = task.loss.state if task.loss else {}
         self.listed = TOP_CLASSES_AT_A_PLACE if config.training.of_places else TOP_CLASSES
         self.chosen_by_top = config.training.judged_top(len(self.classes))
         self.name = task.run or digest(self.identity)
@@ -91,7 +96,7 @@ class Run:
         if (path := self._optimiser_state(len(self.history))).exists():  # Plain SGD has none.
             for key, tensor in safetensors.torch.load(path.read_bytes()).items():
                 parameter, name = key.split(".")
-                state[int(parameter)][name] = tensor
+                (self.loss_state if parameter == LOSS else state[int(parameter)])[name] = tensor
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
         # The fused step needs its moments laid out as their weights are, which may be channels-last.
         for weights, own in optimiser.state.items():
@@ -103,8 +108,9 @@ class Run:
         if epoch == 1:
             files.write_parquet(self.folder / "photos.parquet", self.task.photos.select(TASK_COLUMNS))
         _write_tensors(self._checkpoint(epoch), model.state_dict())
-        if (state := optimiser.state_dict()["state"]) and not self.finished:
-            flat = {f"{parameter}.{name}": each for parameter, own in state.items() for name, each in own.items()}
+        state = optimiser.state_dict()["state"] | {LOSS: self.loss_state}
+        flat = {f"{parameter}.{name}": each for parameter, own in state.items() for name, each in own.items()}
+        if flat and not self.finished:
             _write_tensors(self._optimiser_state(epoch), flat)
         curve = pl.DataFrame(self.history, EPOCHS).with_columns(
             run=pl.lit(self.name), partition=pl.lit(self.task.title), kept=pl.col("epoch") == self.best_epoch

@@ -8,6 +8,7 @@ import polars as pl
 from divshift import progress
 from divshift.config import TOP_CLASSES, Config
 from divshift.config_file import read_preset
+from divshift.errors import InputError
 from divshift.io import files
 from divshift.photos.images import DECODING
 from divshift.stats.task import Task
@@ -28,6 +29,8 @@ class Trainer:
     guesses = TOP_CLASSES
 
     def __init__(self, release: Release, config: Config) -> None:
+        if release.is_shared and config.training.of_places:
+            raise InputError(f"{release.store.root}: a shared store has no coordinates. Use a model of photos.")
         self.store, self.config, self.title = release.store, config, config.training.title
         self.release, self.machine = release, Machine(config.training)
         self.stream = cache(lambda: PhotoStream(release, config))
@@ -40,7 +43,7 @@ class Trainer:
         training = self.config.training
         recipe = training.recipe | ({"model": weights_name(training)} if training.sees_images else {})
         if training.frozen or training.of_places:
-            recipe["optimiser"] = "AdamW"
+            recipe.setdefault("optimiser", "AdamW")
         if not training.of_places:
             return {"recipe": recipe, "size": self.config.photos.size, "decoding": DECODING}
         cut = self.stream().folder.name if training.inputs == "patches" else None
@@ -110,6 +113,8 @@ class Trainer:
         else:
             learner = FineTuner(run, training, self.stream(), self.machine)
         if not run.finished:
+            if run.unlabelled is not None:
+                self.stream().pack_unlabelled(run.unlabelled, self.machine)
             loop.fit(run, learner, self.machine)
         run.load(learner.model, run.best_epoch)
         self.latest = run.name, learner

@@ -38,8 +38,13 @@ class Files(Dataset):
 class Uint8Files(Files):
     """The quickest that torchvision offers. It may leave normalising to a GPU."""
 
-    def __init__(self, photos: list[tuple[Path, int]], size: int, normalised: bool = True) -> None:
+    def __init__(
+        self, photos: list[tuple[Path, int]], size: int, normalised: bool = True, augmented: bool = False
+    ) -> None:
         steps = [v2.Resize(round(size / 0.875), antialias=True), v2.CenterCrop(size)]
+        steps = (
+            [v2.RandomResizedCrop(size, (0.35, 1), antialias=True), v2.RandomHorizontalFlip()] if augmented else steps
+        )
         floats = [v2.ToDtype(torch.float32, scale=True), v2.Normalize(NORMALISE.mean, NORMALISE.std, inplace=True)]
         self.photos, self.transform = photos, v2.Compose([*steps, *floats] if normalised else steps)
 

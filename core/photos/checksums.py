@@ -18,12 +18,17 @@ def write_checksums(store: Store, size: str, file: str, fetched: pl.DataFrame) -
     return rows
 
 
-def find_copies(store: Store, size: str) -> pl.DataFrame:
-    """The photos that share their checksum with another. A file of photos that has no checksums gets them."""
+def with_copies(checksums: pl.DataFrame) -> pl.DataFrame:
+    """The photos that share their checksum with another."""
+    return checksums.filter(pl.col("checksum").is_duplicated())
+
+
+def read_checksums(store: Store, size: str) -> pl.DataFrame:
+    """A file of photos that has no checksums gets them."""
     known, frames = {path.name for path in files.parquet_files(store.checksums(size))}, [pl.DataFrame(schema=SCHEMA)]
     for path in files.parquet_files(store.photos(size)):
         if path.name in known:
             frames.append(files.read_parquet(store.checksums(size) / path.name))
         else:
             frames.append(write_checksums(store, size, path.name, files.read_parquet(path, ["photo_id", "image"])))
-    return pl.concat(frames).unique().filter(pl.col("checksum").is_duplicated())
+    return pl.concat(frames).unique()

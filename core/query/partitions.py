@@ -1,5 +1,6 @@
 """A release's partitions as frames of labelled photos, which is what training and scoring work on."""
 
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
 import polars as pl
@@ -14,12 +15,15 @@ from divshift.query.sql import identifier, literal
 TRAIN, VALIDATION, TEST = (pl.col("split") == split for split in ("train", "validation", "test"))
 FETCHED = pl.col("status").eq_missing(Status.OK.value)
 STILL_FETCHABLE = pl.col("status").is_null() | (pl.col("status") == Status.UNAVAILABLE.value)
+UNLABELLED = "unlabelled"
 OBSERVATION_NUMBER = catalog.OBSERVATION_NUMBER["duckdb"]
 
 
 class Partitions:
-    def __init__(self, database: Database, config: Config) -> None:
+    def __init__(self, database: Database, config: Config, needs_photos: bool = True) -> None:
+        """If nothing `needs_photos`, a shared release's photos stand as they did when it was shared."""
         self.database, self.config = database, config
+        self.statuses = statuses_of(database, config.photos.size, needs_photos)
         # A study goes through one training partition's pairs in turn.
         self.photos = lru_cache(maxsize=3)(self._read)
 
@@ -30,10 +34,35 @@ class Partitions:
             raise InputError(f"{self.database.release.folder}: there is no partition {name}. {suggest(name, names)}")
         members = self.database.frame(f"SELECT {self._key} AS key, split FROM partitions WHERE name = ?", [name])
         members = members.cast({"split": pl.Categorical}).sort("key")
-        photos = self._labelled[self._labelled["key"].search_sorted(members["key"])]
+        photos = self.labelled[self.labelled["key"].search_sorted(members["key"])]
         assert photos["key"].equals(members["key"]), "a partition holds only labelled photos"
         photos = photos.drop("key").insert_column(1, members["split"])
         return as_places(photos) if self.config.training.of_places else photos
+
+    def unlabelled(self, name: str, required: bool = False) -> pl.DataFrame:
+        """The fetched photos of a partition's unlabelled observations, each with its `file`. None is in test."""
+        if UNLABELLED not in self.database.tables:
+            if required:
+                raise InputError(
+                    f"{self.database.release.folder}: it does not list its unlabelled photos. Build again."
+                )
+            return pl.DataFrame(schema={"photo_id": pl.Int64, "file": pl.String})
+        query = f"""
+            SELECT photo_id, file, status FROM photos LEFT JOIN (FROM downloads WHERE size = ?) USING (photo_id)
+            SEMI JOIN (FROM {UNLABELLED} WHERE name = ? AND split != 'test') USING (observation_uuid)
+            WHERE NOT contested ORDER BY photo_id
+        """
+        require_fetched(photos := self.database.frame(query, [self.config.photos.size, name]), name, self.database)
+        return photos.filter(FETCHED).drop("status")
+
+    @property
+    def group_columns(self) -> list[str]:
+        """Those of `observations` whose values make the groups of a worst-group accuracy, and of GroupDRO."""
+        study = self.config.study
+        check_columns(self.database, study.group_by, "study.group_by")
+        return study.group_by or [
+            study.land_use_layer if study.land_use_layer in self.database.manifest["layers"] else "region"
+        ]
 
     @property
     def _has_photos(self) -> bool:
@@ -45,7 +74,7 @@ class Partitions:
         return "photo_id" if self._has_photos else OBSERVATION_NUMBER
 
     @cached_property
-    def _labelled(self) -> pl.DataFrame:
+    def labelled(self) -> pl.DataFrame:
         """Every photo that a partition may hold, in order of `key`. So they are joined to observations only once."""
         study = self.config.study
         photos = (
@@ -56,17 +85,14 @@ class Partitions:
         rows = self.database.frame(f"""
             SELECT {self._key} AS key, photo_id, species_id, o.* EXCLUDE observation_uuid FROM {photos} JOIN (
                 SELECT observation_uuid, {OBSERVATION_NUMBER} AS observation, outing, observer_id, latitude, longitude,
-                    {self._group(study.land_use_layer)} AS land_use, {self._group(study.ecoregion_layer)} AS ecoregion
+                    {self._group(study.land_use_layer)} AS land_use, {self._group(study.ecoregion_layer)} AS ecoregion,
+                    {" || ', ' || ".join(map(self._text, self.group_columns))} AS study_group
                 FROM observations AS o WHERE labelled
             ) AS o USING (observation_uuid)
         """)
         rows = rows.join(self._labels.select("species_id", "label"), on="species_id")
-        rows = rows.join(self._statuses, on="photo_id", how="left")
-        return rows.cast(dict.fromkeys(["land_use", "ecoregion", "status"], pl.Categorical)).sort("key")
-
-    @cached_property
-    def _statuses(self) -> pl.DataFrame:
-        return self.database.frame("SELECT photo_id, status FROM downloads WHERE size = ?", [self.config.photos.size])
+        rows = rows.join(self.database.frame(self.statuses), on="photo_id", how="left")
+        return rows.cast(dict.fromkeys(["land_use", "ecoregion", "study_group", "status"], pl.Categorical)).sort("key")
 
     @cached_property
     def _labels(self) -> pl.DataFrame:
@@ -79,13 +105,27 @@ class Partitions:
         return dict(self._labels.select("label", "name").iter_rows())
 
     def _group(self, layer: str) -> str:
-        """A layer's value as text, or null for water."""
-        if layer not in self.database.manifest["layers"]:
-            return "NULL::VARCHAR"
-        value = f"o.{identifier(layer)}"
-        water = self.config.layers[layer].water if layer in self.config.layers else []
+        return self._text(layer) if layer in self.database.manifest["layers"] else "NULL::VARCHAR"
+
+    def _text(self, column: str) -> str:
+        """Its value as text, or null for water."""
+        value = f"o.{identifier(column)}"
+        water = self.config.layers[column].water if column in self.config.layers else []
         is_water = " OR ".join(f"{value} = try(cast_to_type({literal(str(each))}, {value}))" for each in water)
         return f"CASE WHEN {is_water or 'false'} THEN NULL ELSE {value}::VARCHAR END"
+
+
+def statuses_of(database: Database, size: str, needs_photos: bool) -> str:
+    """A query for each `photo_id` that has been tried, with its `status`."""
+    if database.release.is_shared and not needs_photos:
+        return "SELECT photo_id, shared_status AS status FROM photos WHERE shared_status IS NOT NULL"
+    return f"SELECT photo_id, status FROM downloads WHERE size = {literal(size)}"
+
+
+def check_columns(database: Database, columns: Sequence[str], key: str) -> None:
+    known = database.frame("SELECT column_name FROM (DESCRIBE observations)").to_series().to_list() if columns else []
+    if unknown := [name for name in columns if name not in known or name == "geometry"]:
+        raise InputError(f"{key}: observations has no column {unknown[0]} to group by. {suggest(unknown[0], known)}")
 
 
 def as_places(photos: pl.DataFrame) -> pl.DataFrame:

@@ -78,7 +78,8 @@ def _mentioned(query: str, names: set[str]) -> set[str]:
 
 
 def _select(connection: duckdb.DuckDBPyConnection, table: StoredTable) -> str:
-    if not table.evolved:
+    has_files = not table.shared or (table.folder / "schema.parquet").exists() or files.parquet_files(table.folder)
+    if has_files and not table.evolved:
         return f"FROM {read_parquet(table)}"
     import polars as pl
 
@@ -87,7 +88,9 @@ def _select(connection: duckdb.DuckDBPyConnection, table: StoredTable) -> str:
     empty = connection.from_arrow(pl.DataFrame(schema=SHARED[table.folder.name]).to_arrow())
     columns = list(map(identifier, empty.columns))
     nulls = ", ".join(f"NULL::{kind} AS {name}" for name, kind in zip(columns, empty.types, strict=True))
-    return f"SELECT {', '.join(columns)} FROM (SELECT {nulls} WHERE false UNION ALL BY NAME FROM {read_parquet(table)})"
+    # A release that was copied without the rest of its store has no photos, runs or results.
+    stored = f"UNION ALL BY NAME FROM {read_parquet(table)}" if has_files else ""
+    return f"SELECT {', '.join(columns)} FROM (SELECT {nulls} WHERE false {stored})"
 
 
 def read_parquet(table: StoredTable) -> str:

@@ -17,7 +17,13 @@ if TYPE_CHECKING:
     from divshift.config import Config
     from divshift.store.store import Store
 
-PARTITIONED_BY = {"observations": "region", "partitions": "name", "background": "region"}
+DOCUMENTS = {
+    "card": "README.md",
+    "croissant": "croissant.json",
+    "credits": "credits.csv",
+    "differences": "differences.csv",
+}
+PARTITIONED_BY = {"observations": "region", "partitions": "name", "unlabelled": "name", "background": "region"}
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,8 @@ class Release(Draft):
 
     @property
     def tables(self) -> dict[str, StoredTable]:
-        own = ("observations", "partitions", "photos", "species", "funnel", "malformed")
+        own = ["observations", "partitions", "photos", "species", "funnel", "malformed"]
+        own += [name for name in ("unlabelled", "revisits") if name in self.manifest["rows"]]
         tables = {name: StoredTable(self.table(name), PARTITIONED_BY.get(name)) for name in own}
         if self.audit:
             folder = self.audit.folder
@@ -86,7 +93,7 @@ class Release(Draft):
         return self.store.tables[table].folder / self.name
 
     def document(self, kind: str) -> UPath:
-        return self.folder / {"card": "README.md", "croissant": "croissant.json", "credits": "credits.csv"}[kind]
+        return self.folder / DOCUMENTS[kind]
 
     @property
     def report(self) -> UPath:
@@ -112,6 +119,16 @@ class Release(Draft):
     @property
     def tables_key(self) -> str:
         return self.manifest.get("tables_key") or self.manifest["key"]
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether `divshift share` made it, so that it has no coordinates."""
+        return "shared" in self.manifest
+
+    @property
+    def ranks(self) -> UPath:
+        """For each file of its results, where each test photo's truth was among the guesses."""
+        return self.store.ranks / self.name
 
     @property
     def is_damaged(self) -> bool:

@@ -6,8 +6,10 @@ Schema = dict[str, type[pl.DataType] | pl.DataType]
 
 FUNNEL: Schema = {"step": pl.Int32, "reason": pl.String, "observations": pl.Int64}
 
-# `partitions` also has `name`, which is in the folder's name rather than in the file.
+# These two also have `name`, which is in the folder's name rather than in the file.
 PARTITIONS: Schema = {"split": pl.String, "photo_id": pl.Int64, "observation_uuid": pl.String, "species_id": pl.Int64}
+
+UNLABELLED: Schema = {"split": pl.String, "observation_uuid": pl.String}
 
 FETCHED: Schema = {
     "photo_id": pl.Int64,

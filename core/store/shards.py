@@ -54,3 +54,12 @@ def write_shard(path: UPath, photos: pa.Table, synced: bool = False) -> None:
     table = photos.select(SCHEMA.names).cast(SCHEMA).replace_schema_metadata(seal.BLANK)
     pq.write_table(table, buffer := BytesIO(), row_group_size=len(photos), **options)
     files.write_sealed(path, buffer, synced)
+
+
+def byte_ranges(path: UPath) -> dict[int, tuple[int, int]]:
+    """The offset and length of each photo in a shard's file, which holds the images whole and in order."""
+    ranges, end, whole = {}, 0, path.read_bytes()
+    for photo_id, image in files.read_parquet(path).iter_rows():
+        start = whole.index(image, end)
+        ranges[photo_id], end = (start, len(image)), start + len(image)
+    return ranges

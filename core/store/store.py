@@ -34,6 +34,7 @@ class Store:
         self.unsettled, self.set_aside = self.root / "cache" / "unsettled", self.root / "damaged"
         self.pointer_path, self.pointer_copy = self.root / "current.json", self.root / "catalog" / "current.json"
         self.leases, self.audits = self.root / "leases", self.root / "audits"
+        self.ranks = self.root / "ranks"
         self.tables = {
             "fetched": StoredTable(self.root / "photos", shared=True),
             "predicted": StoredTable(self.root / "predictions", shared=True, evolved=True),
@@ -106,7 +107,7 @@ class Store:
         newest, shared = self.release_names()[-1], {self.release(name).shards for name in kept}
         folders = [self.release(name).folder for name in self.release_names() if name not in kept]
         by_release = (self.tables[name].folder for name in ("results", "group_results", "ranges"))
-        for parent in (self.shards, self.reports, self.audits, *by_release):
+        for parent in (self.shards, self.reports, self.audits, self.ranks, *by_release):
             folders += [path for path in parent.glob("*T*-*") if path.name not in kept and path.name <= newest]
         return [folder for folder in folders if folder not in shared]
 
@@ -137,6 +138,10 @@ class Store:
         if name is None and (waiting := self.release_names()):
             raise InputError(
                 f"{self.root}: no release is current yet. Run `divshift refresh`, or name --release {waiting[-1]}."
+            )
+        if name is None and (self.root / "manifest.json").exists():
+            raise InputError(
+                f"{self.root}: this is one release's folder, and no store. `divshift share` writes a store."
             )
         if name is None:
             raise InputError(f"{self.root}: this store has no release. Check --store, or run `divshift build` first.")

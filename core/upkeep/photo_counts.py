@@ -18,6 +18,7 @@ class PhotoCounts:
     statuses: pl.DataFrame  # Each `status`, its `photos`, and its commonest `detail`.
     unpacked: int
     outage: str | None = None  # The signs of one, in the job that has just ended.
+    differences: pl.DataFrame | None = None  # Of a shared release: each `photo_id` that has gone or changed.
 
     @classmethod
     def of(cls, release: Release, size: str) -> "PhotoCounts":

@@ -81,9 +81,9 @@ def _with_conditions(observations: DataFrame, rules: Rules) -> DataFrame:
     )
 
 
-def tested_files(spark: SparkSession, table: UPath, rules: Rules, folder: UPath, where: str = "true") -> list[UPath]:
-    """Spark's answers for some rows of a table that is partitioned by region. No file is empty."""
-    _write_tested(parquet.read(spark, table, "region").where(where), rules, folder)
+def tested_files(spark: SparkSession, table: UPath, rules: Rules, folder: UPath) -> list[UPath]:
+    """Spark's answers for a table that is partitioned by region. No file is empty."""
+    _write_tested(parquet.read(spark, table, "region"), rules, folder)
     return [path for path in files.parquet_files(folder) if files.footer(path).num_rows]
 
 

@@ -57,7 +57,7 @@ def check_enough(config: Config, funnel: Counter[str]) -> None:
 
 
 def describe_release(config: Config, facts: Facts, draft: Draft, spark_version: str) -> dict[str, Any]:
-    tables = ("observations", "photos", "species", "malformed")
+    tables = ("observations", "photos", "species", "malformed", "unlabelled")
     return {
         "rows": {table: files.count_rows(draft.table(table)) for table in tables}
         | {"partitions": sum(facts.partitions.values())},

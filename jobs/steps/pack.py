@@ -81,8 +81,7 @@ def write_pack(plan: DataFrame, pack: UPath, arrange: Callable[[DataFrame], Data
 
 def groups_of(partitions: DataFrame, release: Release, config: Config) -> DataFrame:
     """Name each photo's combination of memberships. Baselines are left out, since they cut across all."""
-    names = release.manifest["partitions"]
-    sharing = [name for name in names if (rule := config.partition_rule(name)) and rule.keeps_split]
+    sharing = config.keeping_splits(release.manifest["partitions"])
     membership = F.when(F.col("name").isin(sharing), F.xxhash64("name", "split")).otherwise(0)
     return partitions.groupBy("photo_id").agg(F.hex(F.bit_xor(membership)).alias("group"))
 

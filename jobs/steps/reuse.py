@@ -18,7 +18,7 @@ def reused_release(store: Store, config: Config, origin: dict[str, Any]) -> Rele
     if not (earlier := store.find(tables_key=origin["tables_key"])):
         return None
     with store.draft() as draft, progress.step(f"Copying the tables of release {earlier.name}"):
-        for table in (*OBSERVATION_TABLES, "partitions"):
+        for table in (*OBSERVATION_TABLES, "partitions", "unlabelled"):
             files.copy_table(earlier.table(table), draft.table(table))
         own = {"config": config.model_dump(mode="json"), "tables_of": earlier.shards.name}
         return store.publish(draft, earlier.manifest | origin | own)

@@ -15,8 +15,9 @@ def result_charts(studied: Studied) -> Iterator[Chart]:
     if len(compared := studied.compared.with_columns(PAIR_NAME)):
         yield _diffs(compared, studied.accuracy)
         yield _diffs_against_jsd(compared)
-    if len(scored := studied.like_headlines(studied.plain, "paper")):
-        yield _heat_map(scored, studied.accuracy)
+    scored = studied.like_headlines(studied.plain, "paper").filter(SHIFTS, reference="same_model")
+    for rows in scored.partition_by("bias", maintain_order=True):
+        yield _heat_map(rows, studied.accuracy)
     for curves in studied.epochs.partition_by("chosen_by", maintain_order=True):
         yield _curves(curves)
 
@@ -59,16 +60,16 @@ def _diffs_against_jsd(shifted: pl.DataFrame) -> Chart:
 
 
 def _heat_map(scored: pl.DataFrame, accuracy: str) -> Chart:
-    shifted = scored.filter(SHIFTS)
-    # Where a bias compares two models, `in_domain` is the other one's, on the same photos.
-    at_home = shifted.filter(reference="same_model")
-    cells = {(train, train): value for train, value in at_home.select("train", "in_domain").iter_rows()}
+    """For the pairs of one bias."""
+    cells = {(train, train): value for train, value in scored.select("train", "in_domain").iter_rows()}
     cells |= {(train, test): value for train, test, value in scored.select("train", "test", "shifted").iter_rows()}
     trains = list(dict.fromkeys(scored["train"]))
     tests = list(dict.fromkeys([*(name for name in trains if (name, name) in cells), *scored["test"]]))
     grid = np.array([[cells.get((train, test), np.nan) for test in tests] for train in trains])
-    chart = Chart("Train by test", f"The {accuracy} in percent, on the species that were trained on.")
-    with chart.drawn(height_for(len(trains)) + 1) as axes:
+    chart = Chart(
+        f"Train by test: {scored['bias'][0]}", f"The {accuracy} in percent, on the species that were trained on."
+    )
+    with chart.drawn(1.5 + 0.35 * len(trains)) as axes:
         axes.pcolormesh(grid, cmap="YlGn", vmin=0, vmax=1, edgecolor="white", linewidth=0.5)
         for (row, column), value in np.ndenumerate(grid):
             if not np.isnan(value):
@@ -78,7 +79,7 @@ def _heat_map(scored: pl.DataFrame, accuracy: str) -> Chart:
             np.arange(len(tests)) + 0.5, [short(name, 22) for name in tests], rotation=45, ha="right", size=8
         )
         axes.set_yticks(np.arange(len(trains)) + 0.5, [short(name, 22) for name in trains], size=8)
-        axes.set(xlabel="tested on", ylabel="trained on", ylim=(len(trains), 0))
+        axes.set(xlabel="tested on", ylabel="trained on", ylim=(len(trains), 0), xlim=(0, max(len(tests), 5)))
     return chart
 
 

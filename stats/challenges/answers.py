@@ -7,12 +7,11 @@ from upath import UPath
 
 from divshift.errors import InputError, suggest
 from divshift.io.files import Place
-from divshift.photos.checksums import find_copies
 from divshift.query.database import Database
 from divshift.query.partitions import OBSERVATION_NUMBER, TEST, Partitions
 from divshift.stats.challenges import geolifeclef as places
 from divshift.stats.challenges import plantclef as plants
-from divshift.stats.twins import unseen
+from divshift.stats.twins import Twins
 from divshift.tables.species_names import listed_species
 
 Figures = dict[str, float | None]
@@ -43,8 +42,7 @@ class Answers:
             inputs="frequency" if of_places else "photos", frozen=False
         )
         photos = Partitions(self.database, config).photos(str(self.partition))
-        copies = find_copies(self.database.release.store, config.photos.size)
-        scored = unseen(photos.filter(TEST), photos.filter(~TEST), copies, config.study).photos
+        scored = Twins(self.database, config, by_bytes=True).unseen(photos.filter(TEST), photos.filter(~TEST)).photos
         left_out = photos.filter(TEST).join(scored, on="photo_id", how="anti")
         if not of_places:
             return left_out["photo_id"].cast(pl.String)

@@ -8,39 +8,36 @@ from typing import Self
 
 import numpy as np
 import polars as pl
-from scipy.optimize import minimize
-from scipy.special import expit, log_expit, softmax
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import expit, log_expit, log_softmax, softmax
 from scipy.stats import rankdata
 
 from divshift.config import StudyConfig
-from divshift.stats.calibration import fit_temperature, log_scores, matrix, ranked_again
+from divshift.stats.calibration import MIN_CALIBRATION_PHOTOS, log_scores, matrix, ranked_again
 from divshift.stats.intervals import Floats
 
 PENALTY = 0.1
-# In standard deviations of distance: how quickly a far photo's chance falls.
-FADE = 0.25
+# What says that a species is known, and the say of each. `benchmarks/open_set.py` compares this rule with others.
+SIGNS = {"likeness": 1, "closeness": 0.5}
 
 
 @dataclass(frozen=True)
 class Rejection:
-    """Predictions have `classes`, their `scores`, and the photo's `likeness` to each one's training photos.
+    """Predictions have `classes`, their `scores`, and the photo's `likeness` and `closeness` to each one's photos."""
 
-    Likeness tells a species from similar ones. `distance` catches what is like none of them, such as a car.
-    """
-
-    temperature: float
-    slope: float
+    weights: Floats  # Of the model's log scores and of the likeness, in naming.
+    slopes: Floats  # Of each of the signs.
     intercept: float
-    far: float
-    spread: float
     threshold: float = 0
 
     @classmethod
     def fit(cls, validation: pl.DataFrame, predictions: pl.DataFrame, study: StudyConfig) -> Self:
         rows = predictions.join(validation.select("photo_id", "label"), on="photo_id")
-        own, likeness = matrix(rows["classes"]) == rows["label"].to_numpy()[:, None], matrix(rows["likeness"])
-        known, unknown = likeness.max(axis=1), np.where(own, -np.inf, likeness).max(axis=1)
-        unit, share = np.append(known, unknown).std() + 1e-9, study.unknown_share
+        own = matrix(rows["classes"]) == rows["label"].to_numpy()[:, None]
+        known, unknown, share = _signs(rows), _signs(rows, hidden=own), study.unknown_share
+        middle, direction = known.mean(axis=0), np.array(list(SIGNS.values())) / (known.std(axis=0) + 1e-6)
+        known, unknown = ((side - middle) @ direction for side in (known, unknown))
+        unit = np.append(known, unknown).std() + 1e-9
 
         def loss(line: Floats) -> float:
             accepted, rejected = (
@@ -49,21 +46,52 @@ class Rejection:
             return PENALTY * line[0] ** 2 - (1 - share) * accepted.sum() - share * rejected.sum()
 
         slope, intercept = minimize(loss, [1, 0], bounds=[(0.01, None), (None, None)]).x
-        distance, rejected = rows["distance"].to_numpy(), 1 - study.keep_known
-        far, spread = float(np.quantile(distance, 1 - rejected / 2)), float(distance.std()) * FADE + 1e-9
-        rule = cls(fit_temperature(validation, predictions), slope / unit, intercept, far, spread)
-        return replace(rule, threshold=float(np.quantile(rule.calibrate(rows)["known"], rejected)))
+        slopes = direction * slope / unit
+        rule = cls(_naming_weights(_evidence(rows), own), slopes, intercept - middle @ slopes)
+        return replace(rule, threshold=float(np.quantile(rule.calibrate(rows)["known"], 1 - study.keep_known)))
+
+    def named(self, predictions: pl.DataFrame, total: Floats | float = 1) -> pl.DataFrame:
+        """Calibrated `classes` and `scores`, which add up to the total."""
+        scores = softmax(_evidence(predictions) @ self.weights, axis=1) * np.reshape(total, (-1, 1))
+        return ranked_again(predictions.drop(SIGNS), scores)
 
     def calibrate(self, predictions: pl.DataFrame) -> pl.DataFrame:
         """Add `known`, the chance that the species is a known one. The scores then add up to it."""
-        known = expit(self.slope * matrix(predictions["likeness"]).max(axis=1).astype(float) + self.intercept)
-        known *= expit((self.far - predictions["distance"].to_numpy()) / self.spread)
-        scores = softmax(log_scores(predictions) / self.temperature, axis=1) * known[:, None]
-        return ranked_again(predictions.drop("likeness", "distance"), scores).with_columns(known=known)
+        known = expit(_signs(predictions) @ self.slopes + self.intercept)
+        return self.named(predictions, known).with_columns(known=known)
 
     @property
     def accepts(self) -> pl.Expr:
         return pl.col("known") >= self.threshold
+
+
+def _signs(predictions: pl.DataFrame, hidden: np.ndarray | bool = False) -> Floats:
+    """Of each kind, a photo's largest."""
+    return np.column_stack([np.where(hidden, -np.inf, matrix(predictions[name])).max(axis=1) for name in SIGNS]).astype(
+        float
+    )
+
+
+def _evidence(predictions: pl.DataFrame) -> Floats:
+    return np.stack([log_scores(predictions), matrix(predictions["likeness"])], axis=2)
+
+
+def _naming_weights(evidence: Floats, own: np.ndarray) -> Floats:
+    """Each kind is calibrated on its own, and then their mean is. A few photos cannot say which deserves more."""
+    evidence, own = evidence[own.any(axis=1)], own[own.any(axis=1)]
+    if len(own) < MIN_CALIBRATION_PHOTOS:
+        return np.array([1.0, 0.0])
+
+    def sharpness(logits: Floats) -> float:
+        unit = logits.std(axis=1).mean() + 1e-9
+
+        def loss(scale: float) -> float:
+            return -log_softmax(logits * scale / unit, axis=1)[own].sum() + PENALTY * scale**2
+
+        return minimize_scalar(loss, bounds=(0, 50), method="bounded").x / unit
+
+    weights = np.array([sharpness(evidence[:, :, kind]) for kind in range(2)])
+    return weights * sharpness(evidence @ weights)
 
 
 def pooled(predictions: pl.DataFrame, observations: pl.DataFrame) -> pl.DataFrame:

@@ -30,7 +30,7 @@ ROWS_AT_ONCE = 2048
 class WithPlacePrior(Remedy):
     name = "place_prior"
     label = "a prior from place and climate"
-    trains = False
+    trains, needs_places = False, True
 
     def suits(self, training: Training) -> bool:
         return not training.of_places

@@ -34,6 +34,8 @@ class Remedy:
     name = PLAIN
     label = "the plain model"
     is_control = False
+    needs_places = False
+    uses_unlabelled = False  # If so, its task has the shifted side's.
     trains = True  # Another model of photos, which is costly unless it is frozen.
 
     def suits(self, training: Training) -> bool:

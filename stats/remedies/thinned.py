@@ -14,6 +14,7 @@ from divshift.stats.task import Task
 class Thinned(Remedy):
     name = "thinned"
     label = "spatial thinning"
+    needs_places = True
     metres: float = 0
 
     def under(self, study: StudyConfig) -> Remedy:

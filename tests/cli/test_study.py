@@ -14,7 +14,7 @@ def test_each_remedy_and_seed_has_its_row(cli, fresh):
     assert cli("study", "spatial", "--frozen", "--set=study.seeds=2", "--store", fresh).out.count("\n") < 30
     query = "FROM results WHERE metric = 'top1_obs' AND comparison = 'matched'"
     rows = divshift.open(fresh).frame(query)
-    assert len(rows) == rows.n_unique(["train", "remedy", "seed"]) == 2 * 6 * 2
+    assert len(rows) == rows.n_unique(["train", "remedy", "seed"]) == 2 * 10 * 2
     sizes = {(train, remedy): size for train, remedy, size in rows.select("train", "remedy", "train_photos").rows()}
     both = sizes["modified", "none"], sizes["wilderness", "none"]
     assert sizes["modified", "size_matched"] == sizes["wilderness", "size_matched"] == min(both)

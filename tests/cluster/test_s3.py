@@ -45,7 +45,8 @@ def test_everything_on_s3(s3, config, store, cli):
     assert "no dump is newer" in cli("refresh", config, "--store", bucket).out
     train = ["train", "XX-02", *(f"--set={each}" for each in SMALL_RECIPE), "--store"]
     assert cli(*train, bucket).out == cli(*train, store).out
-    assert "cells have no records" in cli("audit", "--store", bucket).out
+    audit = subprocess.check_output([sys.executable, "-m", "divshift.cli", "audit", "--store", bucket], text=True)
+    assert "cells have no records" in audit
     cli("report", "--store", bucket)
     assert "unchanged since the build" in cli("status", "--store", bucket).out
     assert "Removing 0 photos" in cli("prune", "--keep=1", "--store", bucket).out

@@ -7,17 +7,17 @@ from hypothesis import strategies as st
 from pyproj import Geod
 
 import divshift
-from divshift.photos.checksums import SCHEMA, find_copies
+from divshift.photos.checksums import SCHEMA, read_checksums, with_copies
 from divshift.stats.twins import unseen
 from tests.simulation import STUDY
 
-SPHERE = Geod(a=6_371_007.2, b=6_371_007.2)
+EARTH = Geod(ellps="WGS84")
 
 
 @given(st.integers(0, 10_000), st.sampled_from([(-122, 37), (179.9999, 52), (10, 89.9)]))
 def test_twins_agree_with_brute_force(seed, centre):
     random, count = np.random.default_rng(seed), 60
-    longitude, latitude, _ = SPHERE.fwd(*np.tile(centre, (count, 1)).T, *random.uniform(0, (360, 80), (count, 2)).T)
+    longitude, latitude, _ = EARTH.fwd(*np.tile(centre, (count, 1)).T, *random.uniform(0, (360, 80), (count, 2)).T)
     photos = pl.DataFrame({"photo_id": range(count), "longitude": longitude, "latitude": latitude}).with_columns(
         observation="photo_id",
         observer_id=pl.Series(random.integers(0, 3, count)).replace(0, None),
@@ -29,7 +29,7 @@ def test_twins_agree_with_brute_force(seed, centre):
     def is_revisit(row):
         same = learnt.filter(pl.col("observer_id") == pl.lit(row["observer_id"]), species_id=row["species_id"])
         places = same.select("longitude", "latitude").rows()
-        return any(SPHERE.inv(row["longitude"], row["latitude"], *place)[2] <= 25 for place in places)
+        return any(EARTH.inv(row["longitude"], row["latitude"], *place)[2] <= 25 for place in places)
 
     expected = [row["photo_id"] for row in test[1:28].iter_rows(named=True) if not is_revisit(row)]
     found = unseen(test, learnt, copies, STUDY)
@@ -49,10 +49,10 @@ def test_revisits_do_not_pass_for_a_shift_on_pacific(pacific, cli):
 
 def test_the_same_bytes_are_found_on_redwoods_with_or_without_their_checksums(redwoods, cli, tmp_path):
     benchmark = divshift.open(shutil.copytree(redwoods, tmp_path / "store"))
-    copies = find_copies(benchmark.release.store, "small").sort("photo_id")
+    copies = with_copies(read_checksums(benchmark.release.store, "small")).sort("photo_id")
     assert copies.filter(pl.col("photo_id").is_in([467958532, 467991808]))["checksum"].unique_counts().to_list() == [2]
     shutil.rmtree(tmp_path / "store/cache/checksums")
-    assert find_copies(benchmark.release.store, "small").sort("photo_id").equals(copies)
+    assert with_copies(read_checksums(benchmark.release.store, "small")).sort("photo_id").equals(copies)
 
     perfect = benchmark.frame("SELECT photo_id, species_id AS prediction FROM photos")
     perfect.write_csv(tmp_path / "perfect.csv")

@@ -80,6 +80,7 @@ def test_predict_names_rejects_and_flags(plantclef, cli, tmp_path):
     lines = pl.read_csv(tmp_path / "run.txt", separator=";", has_header=False, infer_schema=False)
     first, second = (lines.filter(pl.first() == name).drop(lines.columns[0]) for name in ("2", "3"))
     assert len(first) == 4
+    assert len(lines) == 4 * 42  # The rejected have theirs too.
     assert first.equals(second)
 
 
@@ -105,9 +106,9 @@ def test_a_run_file_scores_as_the_open_set_study_says(plantclef, cli, tmp_path):
     figures = dict(stored.rows())
     printed = cli("score", run, "--task=plantclef", "--truth", f"{run}.truth.csv", *invasive).out
     for metric, value in (line.split() for line in printed.splitlines()[1:]):
-        assert float(value) == pytest.approx(figures[f"rejecting {metric}"], abs=1e-5)
+        assert float(value) == pytest.approx(figures[f"calibrated {metric}"], abs=1e-5)
     assert figures["calibrated auroc"] > 0.8
-    assert figures["rejecting known_rejected"] < 0.15
+    assert figures["calibrated known_rejected"] < 0.15
     cli("report", "--store", copy)
     assert "Open set" in next(copy.glob("reports/*/report.html")).read_text()
 

@@ -85,3 +85,29 @@ def test_two_ranks_finish_on_uneven_shards_and_score_as_one_does(cli, store, tmp
     )
     shutil.rmtree(copy / "predictions" / run)
     assert cli("train", *arguments).out == printed
+
+
+def test_group_weights_survive_an_interruption(cli, store, tmp_path, monkeypatch):
+    study = [
+        "study",
+        "spatial",
+        "--frozen",
+        '--set=study.remedies=["group_dro"]',
+        "--set=training.head_epochs=4",
+        "--store",
+    ]
+    whole, resumed = (shutil.copytree(store, tmp_path / name) for name in ("whole", "resumed"))
+    cli(*study, whole)
+    save = Run.save
+
+    def save_and_die(run, *state):
+        save(run, *state)
+        if run.task.loss and len(run.history) == 2:
+            raise MemoryError
+
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(Run, "save", save_and_die)
+        cli(*study, resumed)
+    cli(*study, resumed)
+    losses = [divshift.open(each).frame("SELECT loss FROM epochs ORDER BY run, epoch") for each in (whole, resumed)]
+    assert losses[0].equals(losses[1])

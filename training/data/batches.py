@@ -1,21 +1,24 @@
 """From encoded photos to normalised batches. Pixels stay uint8 for as long as they can."""
 
+import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
+from xxhash import xxh3_64_digest
 
 from divshift.io.threads import map_ahead, usable_cores
 from divshift.photos import images
 from divshift.training.data.stream import Photo
 
 MAX_DECODERS = 16
+LEAST_AREA = 0.35  # Of a random crop, as a share of the largest square.
 
 Result = TypeVar("Result")
 
@@ -26,6 +29,11 @@ class Batch:
     inputs: Any  # What the model takes.
 
 
+class Crop(NamedTuple):
+    pixels: images.Pixels
+    is_mirrored: bool  # It is turned over only once it has been resized, which is quicker.
+
+
 @dataclass(frozen=True)
 class Preparation:
     """Keep the middle `crop_share` of the short side, resize it to `size`, and normalise it."""
@@ -34,13 +42,25 @@ class Preparation:
     crop_share: float
     mean: Sequence[float]
     deviation: Sequence[float]
+    augmentation: Sequence[str] = ()
+    seed: int | None = None  # Only with one is a photo augmented.
 
-    def crop(self, photo: bytes | images.Pixels) -> images.Pixels:
-        pixels = images.decode(photo, round(self.size / self.crop_share)) if isinstance(photo, bytes) else photo
+    def seeded(self, seed: int | None) -> "Preparation":
+        return replace(self, seed=seed)
+
+    def crop(self, photo_id: int, photo: bytes | images.Pixels) -> Crop:
+        share, down, across, is_mirrored = self.crop_share, 0.5, 0.5, False
+        if self.augmentation and self.seed is not None:
+            # A hash, so that it does not matter which thread takes a photo.
+            draws = [each / 65536 for each in struct.unpack("4H", xxh3_64_digest(f"{self.seed}/{photo_id}".encode()))]
+            is_mirrored = "flip" in self.augmentation and draws[0] < 0.5
+            if "crop" in self.augmentation:
+                share, down, across = (LEAST_AREA + (1 - LEAST_AREA) * draws[1]) ** 0.5, *draws[2:]
+        pixels = images.decode(photo, round(self.size / share)) if isinstance(photo, bytes) else photo
         height, width, _ = pixels.shape
-        side = max(round(min(height, width) * self.crop_share), 1)
-        top, left = (height - side) // 2, (width - side) // 2
-        return pixels[top : top + side, left : left + side]
+        side = max(round(min(height, width) * share), 1)
+        top, left = int((height - side) * down), int((width - side) * across)
+        return Crop(pixels[top : top + side, left : left + side], is_mirrored)
 
     def scale_and_shift(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """Repeated along a row of pixels, since broadcasting over three channels defeats vector units."""
@@ -69,10 +89,12 @@ class OnCpu:
         size = self.preparation.size
         # NumPy asks for huge pages. Faulting in small ones would cost as much as decoding.
         inputs = torch.from_numpy(np.empty((len(photos), size, size * 3), np.float32))
-        for row, (_, data) in zip(inputs, photos, strict=True):
+        for row, photo in zip(inputs, photos, strict=True):
+            pixels, is_mirrored = self.preparation.crop(*photo)
             # PyTorch's fast uint8 resize needs dense channels-last pixels.
-            crop = torch.from_numpy(np.ascontiguousarray(self.preparation.crop(data)))
+            crop = torch.from_numpy(np.ascontiguousarray(pixels))
             resized = interpolate(crop[None].permute(0, 3, 1, 2), (size, size), mode="bilinear", antialias=True)
+            resized = resized.flip(3) if is_mirrored else resized
             row.copy_(resized.permute(0, 2, 3, 1).reshape(size, size * 3))
             torch.addcmul(self.shift, row, self.scale, out=row)
         return Batch([photo_id for photo_id, _ in photos], _as_images(inputs))
@@ -92,21 +114,22 @@ class OnDevice:
     def __call__(self, photos: list[Photo]) -> Batch:
         # A new thread starts on GPU 0, whichever is this rank's. A negative number changes nothing.
         with torch.cuda.device(self.device if self.pinned else -1), torch.cuda.stream(self.stream):
-            canvas, sides = (tensor.to(self.device, non_blocking=True) for tensor in self.decode(photos))
-            inputs = torch.addcmul(self.shift, resize_each(canvas, sides, self.preparation.size), self.scale)
+            canvas, *shapes = (tensor.to(self.device, non_blocking=True) for tensor in self.decode(photos))
+            inputs = torch.addcmul(self.shift, resize_each(canvas, self.preparation.size, *shapes), self.scale)
         if self.stream and self.training_stream:
             self.stream.synchronize()  # Only this decoding thread waits.
             inputs.record_stream(self.training_stream)
         return Batch([photo_id for photo_id, _ in photos], _as_images(inputs))
 
-    def decode(self, photos: list[Photo]) -> tuple[Tensor, Tensor]:
-        """All that the host does: each crop in the corner of a canvas, and its side."""
-        crops = [self.preparation.crop(data) for _, data in photos]
+    def decode(self, photos: list[Photo]) -> tuple[Tensor, Tensor, Tensor]:
+        """All that the host does: each crop in the corner of a canvas, its side, and whether it is to be mirrored."""
+        crops, mirrored = zip(*(self.preparation.crop(*photo) for photo in photos), strict=True)
         widest = max(map(len, crops))
         canvas = torch.empty(len(crops), widest, widest, 3, dtype=torch.uint8, pin_memory=self.pinned)
         for slot, crop in zip(canvas.numpy(), crops, strict=True):
             slot[: len(crop), : len(crop)] = crop
-        return canvas, torch.tensor([len(crop) for crop in crops], pin_memory=self.pinned)
+        sides = torch.tensor([len(crop) for crop in crops], pin_memory=self.pinned)
+        return canvas, sides, torch.tensor(mirrored, pin_memory=self.pinned)
 
 
 @cache
@@ -115,7 +138,7 @@ def _copying_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device, priority=-1)
 
 
-def resize_each(canvas: Tensor, sides: Tensor, size: int) -> Tensor:
+def resize_each(canvas: Tensor, size: int, sides: Tensor, mirrored: Tensor) -> Tensor:
     """Resize squares of different sides, each in the corner of its canvas, with two matrix products.
 
     The weights are those of antialiased bilinear interpolation. Returns batch x size x (size * 3).
@@ -127,7 +150,8 @@ def resize_each(canvas: Tensor, sides: Tensor, size: int) -> Tensor:
     weights = weights * (source < sides[:, None, None])
     weights = weights / weights.sum(dim=2, keepdim=True)
     rows = torch.einsum("byh,bhwc->bywc", weights, canvas.float())
-    return torch.einsum("bxw,bywc->byxc", weights, rows).reshape(len(canvas), size, size * 3)
+    across = torch.where(mirrored[:, None, None], weights.flip(1), weights)
+    return torch.einsum("bxw,bywc->byxc", across, rows).reshape(len(canvas), size, size * 3)
 
 
 def _as_images(rows: Tensor) -> Tensor:

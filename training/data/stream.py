@@ -17,6 +17,7 @@ from divshift import progress
 from divshift.config import Config
 from divshift.errors import InputError
 from divshift.io import files
+from divshift.photos.packing import pack_fetched
 from divshift.store import Release, shards
 from divshift.store.patch_packs import find_patches
 from divshift.training.data.row_groups import check_reader, read_row_groups
@@ -84,7 +85,7 @@ class PhotoStream:
         located = self.locate(photos)
         if not reused or len(located) >= SPARSE * len(self.index.join(located, on="shard", how="semi")):
             return located
-        pack = self.folder.with_name(f"{self.folder.name}-selections") / content_digest(photos, ["photo_id"])[:16]
+        pack = self._selection(photos)
         if not all(machine.gather(pack in shards.finished_packs(pack.parent))):
             with progress.step(f"Packing {len(photos):,} photos"):
                 index = machine.gather(self._pack(located, pack, machine.part))
@@ -95,6 +96,20 @@ class PhotoStream:
                     shards.finish_pack(pack)
                 machine.wait()
         return photos.join(self._index_of([pack]), on="photo_id", how="left", maintain_order="left")
+
+    def pack_unlabelled(self, photos: pl.DataFrame, machine: Machine | None = None) -> None:
+        """Few jobs need them, so they get their shards only now. Each has the `file` that it was fetched into."""
+        pack = self._selection(photos)
+        if len(photos) and (machine is None or machine.leads) and pack not in shards.finished_packs(pack.parent):
+            with progress.step(f"Packing {len(photos):,} unlabelled photos"):
+                fetched, limits = self.release.store.photos(self.config.photos.size), self.config.photos
+                pack_fetched(photos.with_columns(group=0), fetched, pack, limits.shard_megabytes)
+        if machine:
+            machine.wait()
+        self.index = pl.concat([self.index.join(photos, on="photo_id", how="anti"), self._index_of([pack])])
+
+    def _selection(self, photos: pl.DataFrame) -> UPath:
+        return self.folder.with_name(f"{self.folder.name}-selections") / content_digest(photos, ["photo_id"])[:16]
 
     def plan(self, located: pl.DataFrame) -> ReadPlan:
         by_shard = located.group_by(pl.col("shard").cast(pl.String)).agg(pl.col("photo_id").sort()).sort("shard")

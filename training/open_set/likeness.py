@@ -1,6 +1,7 @@
-"""How like each class a photo's features are, by relative Mahalanobis distance.
+"""How like each class a photo's features are, in two ways.
 
-That is the distance from all training photos, less the distance from the class's own.
+Its likeness is its relative Mahalanobis distance: that from all training photos, less that from the class's own.
+Its closeness is its cosine with the class's nearest few.
 """
 
 from collections.abc import Iterable
@@ -13,34 +14,45 @@ from torch.nn.functional import normalize
 
 # A share of the mean variance, added to every direction. Few photos leave most directions unmeasured.
 SHRINKAGE = 0.5
+EXAMPLES_A_CLASS, NEIGHBOURS, PHOTOS_AT_ONCE = 50, 3, 16
 
 
 @dataclass(frozen=True)
 class Likeness:
-    """Each pair is a matrix that whitens features, and means in the whitened space."""
+    """Each of the first two pairs is a matrix that whitens features, and means in the whitened space."""
 
     within: Tensor
     centres: Tensor
     overall: Tensor
     middle: Tensor
+    examples: Tensor  # For each class its first few, and then zeros.
+    counts: Tensor
 
     @classmethod
-    def fit(cls, examples: Iterable[tuple[Tensor, Tensor]], classes: int, width: int) -> Self:
-        """From batches of features and targets."""
+    def fit(cls, batches: Iterable[tuple[Tensor, Tensor]], classes: int, width: int) -> Self:
+        """From features and targets."""
         sums, products, counts = (torch.zeros(shape).double() for shape in ((classes, width), (width, width), classes))
-        for features, targets in examples:
+        examples = torch.zeros(classes, EXAMPLES_A_CLASS, width, dtype=torch.half)
+        for features, targets in batches:
             directions = normalize(features).double()
             sums.index_add_(0, targets, directions)
             products += directions.T @ directions
-            counts += targets.bincount(minlength=classes)
+            for direction, target in zip(directions, targets.tolist(), strict=True):
+                examples[target, int(counts[target]) % EXAMPLES_A_CLASS] = direction
+                counts[target] += 1
         means, mean = sums / counts[:, None], sums.sum(dim=0, keepdim=True) / counts.sum()
         spreads = (products - means.T @ sums) / counts.sum(), products / counts.sum() - mean.T @ mean
         floor = torch.eye(width) * (SHRINKAGE * spreads[0].diagonal().mean() + 1e-9)
         within, overall = (torch.linalg.cholesky(torch.linalg.inv(spread + floor)) for spread in spreads)
-        return cls(*(part.float().contiguous() for part in (within, means @ within, overall, mean @ overall)))
+        parts = (part.float().contiguous() for part in (within, means @ within, overall, mean @ overall))
+        return cls(*parts, examples=examples, counts=counts.float())  # type: ignore[misc]
 
-    def of(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The likeness to each class, and the plain distance from the nearest."""
+    def of(self, features: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+        """Each photo's likeness and closeness to its own list of classes."""
         directions = normalize(features)
-        from_each = torch.cdist(directions @ self.within, self.centres)
-        return torch.cdist(directions @ self.overall, self.middle) ** 2 - from_each**2, from_each.amin(dim=1)
+        from_each = torch.cdist(directions @ self.within, self.centres).gather(1, classes)
+        likeness = torch.cdist(directions @ self.overall, self.middle) ** 2 - from_each**2
+        parts = zip(directions.split(PHOTOS_AT_ONCE), classes.split(PHOTOS_AT_ONCE), strict=True)
+        cosines = (torch.einsum("pcew,pw->pce", self.examples[listed].float(), own) for own, listed in parts)
+        nearest = torch.cat([each.topk(NEIGHBOURS).values.sum(dim=2) for each in cosines])
+        return likeness, nearest / self.counts[classes].clamp(max=NEIGHBOURS)

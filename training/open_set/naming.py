@@ -7,7 +7,6 @@ import polars as pl
 from divshift import progress
 from divshift.photos.folder import PhotoFolder
 from divshift.query.partitions import VALIDATION, as_places
-from divshift.stats.calibration import softened
 from divshift.stats.challenges.rejection import pooled
 from divshift.stats.remedies.place_prior import fit_prior
 from divshift.stats.task import Task
@@ -24,7 +23,7 @@ def predict_folder(
     points = predictions.select("photo_id").join(folder.rows, on="photo_id").drop_nulls(["latitude", "longitude"])
     if len(points):
         task, of_places = recogniser.run.task, recogniser.trainer.of_places
-        held_out = softened(recogniser.held_out, recogniser.rejection.temperature)
+        held_out = recogniser.rejection.named(recogniser.held_out)
         prior, _ = fit_prior(of_places, task, task.photos.filter(VALIDATION), held_out)
         progress.say(f"On validation photos the place earns a weight of {prior.strength:.2f}, where 1 is full")
         at_places = of_places.predict_at(Task(task.title, as_places(task.photos), task.seed), add_covariates(points))

@@ -17,11 +17,9 @@ from divshift.stats.calibration import MIN_CALIBRATION_PHOTOS
 from divshift.stats.challenges.rejection import Rejection
 from divshift.stats.task import Task
 from divshift.training.data.batches import Batch
-from divshift.training.open_set.likeness import Likeness
+from divshift.training.open_set.likeness import EXAMPLES_A_CLASS, Likeness
 from divshift.training.photos.learners import FineTuner, Probe
 from divshift.training.trainer import Trainer
-
-EXAMPLES_A_CLASS = 50
 
 
 class Recogniser:
@@ -39,7 +37,7 @@ class Recogniser:
     @cached_property
     def held_out(self) -> pl.DataFrame:
         """The evidence for the validation photos. It is kept with the run, as the likeness is."""
-        path = self.run.folder / "validation.parquet"
+        path = self.run.folder / "evidence.parquet"
         if not path.exists():
             files.write_parquet(path, self.evidence_in_store(self.run.validation))
         return files.read_parquet(path)
@@ -57,25 +55,25 @@ class Recogniser:
         return self._evidence(self.learner.batches_of(photos, self.learner.batch_size))
 
     def _evidence(self, batches: Iterable[Batch]) -> pl.DataFrame:
-        """Each photo's top `classes`, their softmax `scores`, its `likeness` to each, and its `distance`."""
+        """Each photo's top `classes`, their softmax `scores`, and its `likeness` and `closeness` to each."""
         likenesses, labels, frames = self._likeness, self.run.classes.to_numpy(), []
         with progress.step("Looking at photos", minor=True):
             for batch in batches:
                 features, logits = self._look(batch)
                 scores, indexes = self.run.best_classes(logits)
-                likeness, distance = likenesses.of(features)
+                likeness, closeness = likenesses.of(features, indexes)
                 columns = {
                     "classes": labels[indexes.numpy()],
                     "scores": scores.numpy(),
-                    "likeness": likeness.gather(1, indexes).numpy(),
-                    "distance": distance.numpy(),
+                    "likeness": likeness.numpy(),
+                    "closeness": closeness.numpy(),
                 }
                 frames.append(pl.DataFrame({"photo_id": batch.photo_ids, **columns}))
-        return pl.concat(frames).with_columns(pl.exclude("photo_id", "distance").arr.to_list())
+        return pl.concat(frames).with_columns(pl.exclude("photo_id").arr.to_list())
 
     @cached_property
     def _likeness(self) -> Likeness:
-        path = self.run.folder / "likeness.safetensors"
+        path = self.run.folder / "examples.safetensors"
         if not path.exists():
             shuffled = self.run.train.sample(fraction=1, shuffle=True, seed=0)
             examples = shuffled.group_by("target").head(EXAMPLES_A_CLASS).sort("photo_id")

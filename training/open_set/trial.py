@@ -11,7 +11,7 @@ from divshift.identity import Decides, digest, settings
 from divshift.photos.folder import PhotoFolder
 from divshift.query.partitions import FETCHED, TEST, require_fetched
 from divshift.stats.challenges.plantclef import mean_average_precisions
-from divshift.stats.challenges.rejection import auroc, pooled
+from divshift.stats.challenges.rejection import SIGNS, auroc, pooled
 from divshift.stats.remedies.remedy import PLAIN
 from divshift.stats.results import Experiment, ResultsName, store_results
 from divshift.stats.study import OPEN_SET, Study
@@ -51,7 +51,7 @@ def run_trial(study: Study, trainer: Trainer, trial: Trial) -> TrialResult:
     learnt = study.partitions.photos(trial.train).filter(FETCHED, ~TEST, ~held_out)
     recogniser = Recogniser(trainer, Task(f"{trial.train}, {len(trial.held_out)} species held out", learnt, seed))
     # None of a held-out species' photos was learnt from, so all of them are tested.
-    unseen = study.unseen(study.partitions.photos(trial.test).filter(FETCHED, TEST | held_out), learnt)
+    unseen = study.twins.unseen(study.partitions.photos(trial.test).filter(FETCHED, TEST | held_out), learnt)
     tested = unseen.photos
     true_class = pl.when(pl.col("label").is_in(recogniser.run.classes.implode())).then("label")
     truth = tested.select(
@@ -70,19 +70,18 @@ def run_trial(study: Study, trainer: Trainer, trial: Trial) -> TrialResult:
         )
         truth = pl.concat([truth, strangers.join(evidence, on="photo_id", how="semi")], how="diagonal")
 
-    plain = evidence.drop("likeness", "distance").with_columns(known=pl.col("scores").list.first())
+    plain = evidence.drop(SIGNS).with_columns(known=pl.col("scores").list.first())
     calibrated = recogniser.rejection.calibrate(evidence)
     if trial.pool:
         plain, calibrated = pooled(plain, truth), pooled(calibrated, truth)
-    methods = {PLAIN: plain, "calibrated": calibrated, "rejecting": calibrated.filter(recogniser.rejection.accepts)}
     results, sizes = [], {"train_photos": len(recogniser.run.train), "photos": len(truth)}
     sizes |= {"in_domain_photos": truth["true_class"].count(), "species": truth["true_class"].drop_nulls().n_unique()}
     sizes |= {"left_out": unseen.left_out, "copies": unseen.copies, "revisits": unseen.revisits}
     called = _name(study, trainer, trial)
-    for method, predictions in methods.items():
+    for method, predictions in ((PLAIN, plain), ("calibrated", calibrated)):
         lines = run_lines(predictions, truth)
         figures = mean_average_precisions(lines, truth.select("image", "true_class"), trial.invasive)
-        figures |= _separation(predictions, truth, rejects=method == "rejecting")
+        figures |= _separation(predictions, truth, None if method == PLAIN else recogniser.rejection.accepts)
         rows = [
             sizes | {"metric": metric, "comparison": "paper", "shifted": value} for metric, value in figures.items()
         ]
@@ -104,11 +103,11 @@ def run_lines(predictions: pl.DataFrame, images: pl.DataFrame) -> pl.DataFrame:
     return named.explode("classes", "scores").select("image", pl.col("classes").alias("class"), probability="scores")
 
 
-def _separation(predictions: pl.DataFrame, truth: pl.DataFrame, rejects: bool) -> dict[str, float | None]:
-    rows = truth.join(predictions, on="photo_id", how="left")
+def _separation(predictions: pl.DataFrame, truth: pl.DataFrame, accepts: pl.Expr | None) -> dict[str, float | None]:
+    rows = truth.join(predictions, on="photo_id")
     is_known = rows["true_class"].is_not_null()
-    if not rejects:
-        return {"auroc": auroc(rows["known"].to_numpy(), is_known.to_numpy())}
-    rejected = pl.col("known").is_null()
-    shares = {"known_rejected": rejected.filter(is_known), "unknown_rejected": rejected.filter(~is_known)}
-    return rows.select(**{name: share.mean() for name, share in shares.items()}).row(0, named=True)
+    figures = {"auroc": auroc(rows["known"].to_numpy(), is_known.to_numpy())}
+    if accepts is None:
+        return figures
+    shares = {"known_rejected": (~accepts).filter(is_known), "unknown_rejected": (~accepts).filter(~is_known)}
+    return figures | rows.select(**{name: share.mean() for name, share in shares.items()}).row(0, named=True)

@@ -53,7 +53,7 @@ class Embeddings:
         return photos.join(self.index, on="photo_id", how="left", maintain_order="left")
 
     def of(self, photos: Iterable[Photo], size: int) -> Iterator[Batch]:
-        for batch in batches(photos, size, preparation_for(self._model, self.training), self.machine.device):
+        for batch in batches(photos, size, preparation_for(self.training), self.machine.device):
             with torch.inference_mode(), self.machine.autocast():
                 features = self._model(batch.inputs).half()
             yield Batch(batch.photo_ids, features)

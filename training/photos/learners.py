@@ -24,19 +24,14 @@ class FineTuner:
         self.training, self.stream, self.machine, self.batch_size = (training, stream, machine, training.batch_size)
         torch.manual_seed(run.task.seed)
         self.model = machine.place(create_model(training, len(run.classes), training.pretrained and not run.history))
-        self.preparation = preparation_for(self.model, training)
-
-    def optimiser(self) -> torch.optim.Optimizer:
-        return torch.optim.SGD(self.model.parameters(), fused=True)
-
-    def learning_rate(self, done: float) -> float:
-        return self.training.learning_rate
+        self.preparation = preparation_for(training)
 
     def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
         return self.stream.locate_for(photos, reused, self.machine)
 
     def batches(self, prepared: pl.DataFrame, size: int, seed: int | None) -> Iterator[Batch]:
-        return self.batches_of(self.stream.plan(prepared).read(seed, self.machine.part), size)
+        photos = self.stream.plan(prepared).read(seed, self.machine.part)
+        return batches(photos, size, self.preparation.seeded(seed), self.machine.device)
 
     def batches_of(self, photos: Iterable[Photo], size: int) -> Iterator[Batch]:
         return batches(photos, size, self.preparation, self.machine.device)
@@ -67,12 +62,6 @@ class Probe:
         # Standardised features suit one learning rate, whatever model they come from.
         self.model: nn.Module = machine.place(nn.Sequential(nn.BatchNorm1d(width, affine=False), head))
         self.classifier = self.model
-
-    def optimiser(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(self.model.parameters(), fused=True)
-
-    def learning_rate(self, done: float) -> float:
-        return self.training.head_learning_rate
 
     def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
         return self.embeddings.attach(photos)

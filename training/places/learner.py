@@ -69,14 +69,6 @@ class PlaceLearner:
         counts = torch.from_numpy(np.bincount(run.train["target"])).float()
         self.model: torch.nn.Module = machine.place(PlaceModel(counts, covariates, patches))
 
-    def optimiser(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(self.model.parameters(), fused=True)
-
-    def learning_rate(self, done: float) -> float:
-        if self.config.training.inputs == "frequency":  # It starts as what it is to be.
-            return 0.0
-        return self.config.training.learning_rate * (1 + math.cos(math.pi * done)) / 2
-
     def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
         return self._with_covariates(self.stream.locate_for(photos, reused, self.machine) if self.stream else photos)
 

@@ -8,14 +8,23 @@ from upath import UPath
 
 from divshift.config import BlocksSampler, Config, Partition
 from divshift.io import files
-from divshift.store.schemas import PARTITIONS
+from divshift.store.schemas import PARTITIONS, UNLABELLED
 from divshift.udfs.building.quotas import columns_to_thin_by, draw_quotas
 from divshift.udfs.building.splits import SPLITS, grid_cell, split_of
 from divshift.udfs.building.writing import part_folder, write_part
 from divshift.udfs.sources.source import split_column
 
 Rules = Mapping[str, tuple[str, Partition]]  # Each rule's pattern and itself, by its `split_column`.
-DRAWN_BY = ["observation_uuid", "species_id", "observer_id", "observed_on", "split", "latitude", "longitude"]
+DRAWN_BY = [
+    "observation_uuid",
+    "labelled",
+    "species_id",
+    "observer_id",
+    "observed_on",
+    "split",
+    "latitude",
+    "longitude",
+]
 
 
 def rule_columns(partitions: dict[str, Partition]) -> Rules:
@@ -62,16 +71,24 @@ def members(observations: pl.DataFrame, photos: pl.DataFrame, has_photos: bool, 
 
 
 def write_partitions(folder: UPath, rules: Rules, photos: pl.DataFrame, task: int) -> Counter[str]:
-    """Each rule has a column of splits, null where a photo is no member. Counts the photos of each `rule/name`.
+    """Counts the photos of each `rule/name`."""
+    return _write_members(folder, rules, photos.drop_nulls("species_id"), list(PARTITIONS), str(task))
 
-    A rule with `each` has its partitions' names in `<column>_name`.
-    """
+
+def write_unlabelled(folder: UPath, rules: Rules, observations: pl.DataFrame, task: str) -> None:
+    """A sampler that picks among a species' photos takes none of these."""
+    whole = {column: each for column, each in rules.items() if isinstance(each[1].sampler, BlocksSampler | None)}
+    _write_members(folder, whole, observations, list(UNLABELLED), task)
+
+
+def _write_members(folder: UPath, rules: Rules, rows: pl.DataFrame, columns: list[str], task: str) -> Counter[str]:
+    """Each rule has a column of splits, null where a row is no member. One with `each` has names in `<column>_name`."""
     sizes = Counter[str]()
     for column, (pattern, rule) in rules.items():
         name = pl.col(f"{column}_name") if rule.each else pl.lit(pattern)
-        rows = photos.select("photo_id", "observation_uuid", "species_id", split=column, name=name)
-        rows = rows.drop_nulls(["split", "name", "species_id"]).cast({"split": pl.String})
-        for part in rows.partition_by("name") if rule.each else filter(len, [rows]):
-            write_part(folder, "name", part["name"][0], f"{task}{column}", part.select(list(PARTITIONS)))
+        members = rows.with_columns(split=column, name=name).select(*columns, "name")
+        members = members.drop_nulls(["split", "name"]).cast({"split": pl.String})
+        for part in members.partition_by("name") if rule.each else filter(len, [members]):
+            write_part(folder, "name", part["name"][0], f"{task}{column}", part.drop("name"))
             sizes[f"{pattern}/{part['name'][0]}"] += len(part)
     return sizes

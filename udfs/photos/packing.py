@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from upath import UPath
 
-from divshift.io import files
+from divshift.photos.packing import with_images
 from divshift.store import shards
 
 
@@ -35,18 +35,11 @@ def pack_batches(folder: UPath, pack: UPath, planned: Iterable[pa.RecordBatch]) 
     counts = Counter[str]()
     for _, rows in runs_of("batch", planned):
         batch = pl.DataFrame(rows.select(["photo_id", "shard", "file"])).with_row_index("place")
-        held = pl.concat(_with_images(folder / str(name), wanted) for (name,), wanted in batch.group_by("file"))
+        held = pl.concat(with_images(folder / str(name), wanted) for (name,), wanted in batch.group_by("file"))
         for (shard,), photos in held.sort("place").group_by("shard"):
             shards.write_shard(shards.shard_path(pack, str(shard)), photos.select(shards.SCHEMA.names).to_arrow())
             counts.update(shards=1, photos=len(photos))
     return counts
-
-
-def _with_images(path: UPath, wanted: pl.DataFrame) -> pl.DataFrame:
-    images = files.read_parquet(path, ["photo_id", "image"]).drop_nulls().unique("photo_id")
-    found = wanted.join(images, on="photo_id", how="left")
-    # By way of Arrow, a few images are copied rather than keeping the whole file in memory.
-    return pl.DataFrame(found.to_arrow()) if len(found) < len(images) / 2 else found
 
 
 def write_shards(pack: UPath, batches: Iterable[pa.RecordBatch]) -> Counter[str]:

@@ -1,0 +1,121 @@
+"""Gathers every recipe, remedy and scored file of each pair onto one board."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from divshift.io import files
+from divshift.query.database import Database
+from divshift.query.partitions import Partitions, as_places
+from divshift.stats.results import PLAIN_AGAIN, file_of
+from divshift.stats.standings import Answers, overall, worst_group
+
+MODEL = ["recipe", "remedy"]
+BOARD = ["train", "test", "rank", "metric", "of_places"]
+FIGURES = ("in_domain", "shifted", "worst_group")
+ENDS = {"": pl.Float64, "_gap": pl.Float64, "_low": pl.Float64, "_high": pl.Float64, "_significant": pl.Boolean}
+LEADERBOARD = {
+    **dict.fromkeys(["train", "test", "metric", *MODEL], pl.String),
+    **dict.fromkeys(["seeds", "in_domain_photos", "photos", "unanswered"], pl.Int64),
+    **{name + end: kind for name in FIGURES for end, kind in ENDS.items()},
+    "worst_value": pl.String,
+}
+OF_A_PHOTO = ["photo_id", "observer_id", "outing", "label", "study_group"]
+
+
+@dataclass(frozen=True)
+class Leaderboards:
+    boards: list[pl.DataFrame]  # Each has the best on the shifted side first.
+    groups: list[str]  # The columns whose values make the groups.
+    unranked: list[str]  # Recipes whose results are older than the files that a ranking needs.
+
+    @property
+    def explanation(self) -> str:
+        return (
+            "Each accuracy is over the test photos that all of a pair's models were scored on, of every species, and "
+            f"is the mean of the model's seeds. The worst group is by {' and '.join(self.groups)}, on the shifted "
+            "side. A gap is the paired difference from the best. Beyond noise allows for all of a pair's models, "
+            "and for the luck of training only where there are several seeds."
+        )
+
+    @property
+    def rows(self) -> pl.DataFrame:
+        return pl.concat([pl.DataFrame(schema=LEADERBOARD), *self.boards])
+
+
+def leaderboards(
+    database: Database, overrides: list[str], train: str | None = None, test: str | None = None, least_models: int = 1
+) -> Leaderboards:
+    release, config = database.release, database.release.config(overrides)
+    results = _headlines(database).filter(
+        True, **{key: name for key, name in (("train", train), ("test", test)) if name}
+    )
+    stored = {path.name for path in files.parquet_files(release.ranks)}
+    results = results.with_columns(file=pl.Series(map(file_of, results.iter_rows(named=True)), dtype=pl.String))
+    ranked = results.filter(pl.col("file").is_in(stored))
+
+    @cache
+    def photos(rank: str, of_places: bool) -> pl.DataFrame:
+        rows = Partitions(database, config.with_training(rank=rank)).labelled.with_columns(split=None)
+        return (as_places(rows) if of_places else rows).select(OF_A_PHOTO)
+
+    def board(rows: pl.DataFrame) -> pl.DataFrame:
+        models = rows.sort(*MODEL, "seed").partition_by(MODEL, maintain_order=True)
+        ranks = [[files.read_parquet(release.ranks / name) for name in each["file"]] for each in models]
+        first, study = rows.row(0, named=True), config.study
+        top = int(first["metric"].removeprefix("top").removesuffix("_obs"))
+        in_domain, shifted = _sides(ranks, photos(first["rank"], first["of_places"]), top)
+        worst = worst_group(shifted, study.min_test_photos, study.min_observers)
+        figures = overall(in_domain, study.min_observers).columns("in_domain")
+        figures |= overall(shifted, study.min_observers).columns("shifted")
+        figures |= worst.columns("worst_group") | {"worst_value": pl.Series(worst.groups)} if worst else {}
+        sizes: dict[str, Any] = {
+            "seeds": shifted.seeds,
+            "in_domain_photos": len(in_domain.photos),
+            "photos": len(shifted.photos),
+        }
+        found = pl.concat(each.select(*BOARD, *MODEL, "unanswered").head(1) for each in models).with_columns(
+            **figures, **sizes
+        )
+        return found.match_to_schema(
+            pl.Schema(LEADERBOARD), missing_columns="insert", extra_columns="ignore", integer_cast="upcast"
+        )
+
+    pairs = ranked.unique([*BOARD, *MODEL, "seed"], keep="last").sort(BOARD).partition_by(BOARD, maintain_order=True)
+    boards = [board(rows) for rows in pairs if rows.n_unique(MODEL) >= least_models]
+    return Leaderboards(
+        [each.sort("shifted", "in_domain", descending=True, maintain_order=True) for each in boards],
+        Partitions(database, config).group_columns,
+        sorted(set(results["recipe"]) - set(ranked["recipe"])),
+    )
+
+
+def _headlines(database: Database) -> pl.DataFrame:
+    """A row for each experiment that scored one model on both sides. A remedy that changed nothing has none."""
+    query = """
+        SELECT *, bool_or(set_size IS NOT NULL) OVER (PARTITION BY recipe) AS of_places FROM results WHERE release = ?
+        QUALIFY coalesce(headline, metric = 'top1_obs' AND comparison = 'matched') AND shifted IS NOT NULL
+            AND coalesce(reference, 'same_model') = 'same_model' AND note IS DISTINCT FROM ?
+        ORDER BY scored_at
+    """
+    return database.frame(query, [database.release.name, PLAIN_AGAIN])
+
+
+def _sides(ranks: list[list[pl.DataFrame]], photos: pl.DataFrame, top: int) -> Iterator[Answers]:
+    """The photos that every model was scored on. One that trained on more has more twins left out."""
+    for is_shifted in (False, True):
+        own = [[seed.filter(is_shifted=is_shifted) for seed in model] for model in ranks]
+        common = own[0][0]["photo_id"]
+        for ids in (seed["photo_id"] for model in own for seed in model):
+            common = common if ids.equals(common) else common.filter(common.is_in(ids.implode()))
+        hits = [np.array([_hits(seed, common, top) for seed in model]) for model in own]
+        yield Answers(photos[photos["photo_id"].search_sorted(common)], hits)
+
+
+def _hits(ranks: pl.DataFrame, photo_ids: pl.Series, top: int) -> np.ndarray:
+    rank = ranks["rank"] if len(ranks) == len(photo_ids) else ranks["rank"][ranks["photo_id"].search_sorted(photo_ids)]
+    return (rank <= top).fill_null(False).to_numpy()

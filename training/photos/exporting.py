@@ -1,0 +1,53 @@
+"""Writes a run as a whole model that timm loads."""
+
+import tempfile
+from pathlib import Path
+
+import torch
+from timm.models import save_for_hf
+from torch import nn
+from upath import UPath
+
+from divshift.config import Training
+from divshift.errors import InputError
+from divshift.io import files
+from divshift.training.models import create_model
+from divshift.training.run import Run
+
+
+def export_run(run: Run, training: Training, names: dict[int, str], folder: UPath) -> None:
+    if folder.is_file() or (folder.exists() and any(folder.iterdir())):
+        raise InputError(f"{folder}: there already is something there. Name a new or empty folder.")
+    torch.manual_seed(0)  # As the embeddings' model is made.
+    model = create_model(training, 0 if training.frozen else len(run.classes), training.frozen and training.pretrained)
+    if training.frozen:
+        _add_head(model, run)
+    else:
+        run.load(model, run.best_epoch)
+    described = {
+        "label_names": [names.get(label, str(label)) for label in run.classes],
+        "label_ids": run.classes.to_list(),
+        "divshift_run": run.name,
+    }
+    size = training.image_size
+    inputs = {"input_size": (3, size, size), "crop_pct": training.crop_share, "interpolation": "bilinear"}
+    with tempfile.TemporaryDirectory() as scratch:
+        save_for_hf(model, scratch, described, safe_serialization=True, data_config=inputs | {"crop_mode": "center"})
+        # The config comes last, since timm looks for it first.
+        for name in ("model.safetensors", "config.json"):
+            files.write_bytes(folder / name, Path(scratch, name).read_bytes())
+
+
+def _add_head(model: nn.Module, run: Run) -> None:
+    """The head standardises its features, which folds into its weights."""
+    model.reset_classifier(len(run.classes))  # type: ignore[operator]
+    classifier = model.get_classifier()  # type: ignore[operator]
+    if not isinstance(classifier, nn.Linear | nn.Conv2d):
+        raise InputError(f"{run.name}: its model has several classifiers, and the head is one. Train another model.")
+    width = classifier.weight.shape[1]
+    standardise, head = nn.BatchNorm1d(width, affine=False), nn.Linear(width, len(run.classes))
+    run.load(nn.Sequential(standardise, head), run.best_epoch)
+    assert standardise.running_var is not None and standardise.running_mean is not None
+    weights = head.weight / (standardise.running_var + standardise.eps).sqrt()
+    bias = head.bias - weights @ standardise.running_mean
+    classifier.load_state_dict({"weight": weights.reshape(classifier.weight.shape), "bias": bias})
