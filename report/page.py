@@ -36,7 +36,7 @@ from divshift.report.tables import (
 from divshift.report.templates import CITATION, credit, render
 from divshift.stats.leaderboard import leaderboards
 
-SHOWN_ROWS = 200
+SHOWN_ROWS, OPEN_ROWS = 200, 40  # A table with more than the latter is folded.
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,7 @@ def write_report(database: Database, recipe: str | None = None) -> UPath:
             address=lambda kind, content: f"data:{kind};base64,{b64encode(content).decode()}",
             formats=formats,
             shown_rows=SHOWN_ROWS,
+            open_rows=OPEN_ROWS,
             citation=CITATION,
             credit=credit(database.manifest),
         )

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from divshift.io import files
+from divshift.io.threads import in_background
 from divshift.query.database import Database
 from divshift.query.partitions import Partitions, as_places
 from divshift.stats.results import PLAIN_AGAIN, file_of
@@ -69,9 +70,10 @@ def leaderboards(
         first, study = rows.row(0, named=True), config.study
         top = int(first["metric"].removeprefix("top").removesuffix("_obs"))
         in_domain, shifted = _sides(ranks, photos(first["rank"], first["of_places"]), top)
-        worst = worst_group(shifted, study.min_test_photos, study.min_observers)
+        by_group = in_background(partial(worst_group, shifted, study.min_test_photos), study.min_observers)
         figures = overall(in_domain, study.min_observers).columns("in_domain")
         figures |= overall(shifted, study.min_observers).columns("shifted")
+        worst = by_group.result()
         figures |= worst.columns("worst_group") | {"worst_value": pl.Series(worst.groups)} if worst else {}
         sizes: dict[str, Any] = {
             "seeds": shifted.seeds,

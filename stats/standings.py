@@ -40,15 +40,19 @@ class Answers:
         """`hits` has an array for each model, of its seeds by the photos."""
         self.photos, self.hits = photos, hits
         self.seeds = np.array([len(each) for each in hits])
-        self.shares = np.column_stack([each.mean(axis=0) for each in hits])
-        self.accuracy = self.shares.mean(axis=0)
+        right = np.array([each.sum(axis=0, dtype=np.int16) for each in hits])
+        self.shares = np.ascontiguousarray(right.T) / self.seeds
+        self.accuracy = right.mean(axis=1) / self.seeds
         has_spread = np.maximum(self.seeds - 1, 1)
         # The variance of a model's mean over its seeds, and the part of it that single photos' luck explains.
-        self.of_seeds = np.array([each.mean(axis=1).var() for each in hits]) / has_spread
-        self.of_luck = (self.shares * (1 - self.shares)).mean(axis=0) / has_spread / len(photos)
+        self.of_seeds = (
+            np.array([np.count_nonzero(each, axis=1).var() for each in hits]) / len(photos) ** 2 / has_spread
+        )
+        squares = np.einsum("pm,pm->m", self.shares, self.shares) / len(photos)
+        self.of_luck = np.maximum(self.accuracy - squares, 0) / has_spread / len(photos)
 
     def within(self, rows: np.ndarray) -> "Answers":
-        return Answers(self.photos[rows], [each[:, rows] for each in self.hits])
+        return Answers(self.photos[rows], [each.take(rows, axis=1) for each in self.hits])
 
     def errors(self, less: int | None = None) -> Floats:
         """Of each accuracy from the choice of photos, or of its paired difference from one model's."""
@@ -80,8 +84,10 @@ def worst_group(answers: Answers, min_photos: int, min_observers: int) -> Standi
     A model trails the best only if its worst group is clearly below every one of the best's groups.
     """
     grouped = answers.photos.with_row_index().drop_nulls("study_group").group_by("study_group").agg("index")
-    members = {name: rows for name, rows in sorted(grouped.iter_rows()) if len(rows) >= min_photos}
-    groups = {name: answers.within(np.array(rows)) for name, rows in members.items()}
+    grouped = (
+        grouped.filter(pl.col("index").list.len() >= min_photos).cast({"study_group": pl.String}).sort("study_group")
+    )
+    groups = {name: answers.within(rows.to_numpy()) for name, rows in zip(*grouped, strict=True)}
     if not (
         groups := {name: each for name, each in groups.items() if effective_observers(each.photos) >= min_observers}
     ):

@@ -79,7 +79,7 @@ def _heat_map(scored: pl.DataFrame, accuracy: str) -> Chart:
             np.arange(len(tests)) + 0.5, [short(name, 22) for name in tests], rotation=45, ha="right", size=8
         )
         axes.set_yticks(np.arange(len(trains)) + 0.5, [short(name, 22) for name in trains], size=8)
-        axes.set(xlabel="tested on", ylabel="trained on", ylim=(len(trains), 0), xlim=(0, max(len(tests), 5)))
+        axes.set(xlabel="tested on", ylabel="trained on", ylim=(len(trains), 0), aspect=0.6)
     return chart
 
 
