@@ -70,6 +70,7 @@ def _audit_into(
         "bounded": ground.is_bounded,
         "left_out": ground.left_out,
         "turnout": asdict(conclusions.turnout),
+        "min_observers": config.study.min_observers,
         "modelled_visits": effort.visits,
         "settings": settings(config, Decides.AUDIT),
     }

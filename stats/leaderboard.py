@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from divshift.config import StudyConfig
+from divshift.errors import some
 from divshift.io import files
 from divshift.io.threads import in_background
 from divshift.query.database import Database
 from divshift.query.partitions import Partitions, as_places
 from divshift.stats.results import PLAIN_AGAIN, file_of
 from divshift.stats.standings import Answers, overall, worst_group
+from divshift.store import Release
 
 MODEL = ["recipe", "remedy"]
 BOARD = ["train", "test", "rank", "metric", "of_places"]
@@ -36,11 +39,15 @@ class Leaderboards:
 
     @property
     def explanation(self) -> str:
+        cut_off = self.rows.filter(pl.col("unanswered") > 0)["recipe"].unique().sort()
+        lacking = f" Photos with no prediction count as wrong, and there are some in {some(cut_off)}." * bool(
+            len(cut_off)
+        )
         return (
             "Each accuracy is over the test photos that all of a pair's models were scored on, of every species, and "
             f"is the mean of the model's seeds. The worst group is by {' and '.join(self.groups)}, on the shifted "
             "side. A gap is the paired difference from the best. Beyond noise allows for all of a pair's models, "
-            "and for the luck of training only where there are several seeds."
+            "and for the luck of training only where there are several seeds." + lacking
         )
 
     @property
@@ -64,36 +71,34 @@ def leaderboards(
         rows = Partitions(database, config.with_training(rank=rank)).labelled.with_columns(split=None)
         return (as_places(rows) if of_places else rows).select(OF_A_PHOTO)
 
-    def board(rows: pl.DataFrame) -> pl.DataFrame:
-        models = rows.sort(*MODEL, "seed").partition_by(MODEL, maintain_order=True)
-        ranks = [[files.read_parquet(release.ranks / name) for name in each["file"]] for each in models]
-        first, study = rows.row(0, named=True), config.study
-        top = int(first["metric"].removeprefix("top").removesuffix("_obs"))
-        in_domain, shifted = _sides(ranks, photos(first["rank"], first["of_places"]), top)
-        by_group = in_background(partial(worst_group, shifted, study.min_test_photos), study.min_observers)
-        figures = overall(in_domain, study.min_observers).columns("in_domain")
-        figures |= overall(shifted, study.min_observers).columns("shifted")
-        worst = by_group.result()
-        figures |= worst.columns("worst_group") | {"worst_value": pl.Series(worst.groups)} if worst else {}
-        sizes: dict[str, Any] = {
-            "seeds": shifted.seeds,
-            "in_domain_photos": len(in_domain.photos),
-            "photos": len(shifted.photos),
-        }
-        found = pl.concat(each.select(*BOARD, *MODEL, "unanswered").head(1) for each in models).with_columns(
-            **figures, **sizes
-        )
-        return found.match_to_schema(
-            pl.Schema(LEADERBOARD), missing_columns="insert", extra_columns="ignore", integer_cast="upcast"
-        )
-
     pairs = ranked.unique([*BOARD, *MODEL, "seed"], keep="last").sort(BOARD).partition_by(BOARD, maintain_order=True)
-    boards = [board(rows) for rows in pairs if rows.n_unique(MODEL) >= least_models]
+    boards = [
+        _board(rows, photos(rows["rank"][0], rows["of_places"][0]), release, config.study)
+        for rows in pairs
+        if rows.n_unique(MODEL) >= least_models
+    ]
     return Leaderboards(
-        [each.sort("shifted", "in_domain", descending=True, maintain_order=True) for each in boards],
-        Partitions(database, config).group_columns,
-        sorted(set(results["recipe"]) - set(ranked["recipe"])),
+        boards, Partitions(database, config).group_columns, sorted(set(results["recipe"]) - set(ranked["recipe"]))
     )
+
+
+def _board(experiments: pl.DataFrame, photos: pl.DataFrame, release: Release, study: StudyConfig) -> pl.DataFrame:
+    models = experiments.sort(*MODEL, "seed").partition_by(MODEL, maintain_order=True)
+    ranks = [[files.read_parquet(release.ranks / name) for name in each["file"]] for each in models]
+    in_domain, shifted = _sides(ranks, photos, int(experiments["metric"][0].removeprefix("top").removesuffix("_obs")))
+    by_group = in_background(partial(worst_group, shifted, study.min_test_photos), study.min_observers)
+    columns: dict[str, Any] = {
+        "seeds": shifted.seeds,
+        "in_domain_photos": len(in_domain.photos),
+        "photos": len(shifted.photos),
+    }
+    columns |= overall(in_domain, study.min_observers).columns("in_domain")
+    columns |= overall(shifted, study.min_observers).columns("shifted")
+    if worst := by_group.result():
+        columns |= worst.columns("worst_group") | {"worst_value": pl.Series(worst.groups)}
+    named = pl.concat(each.select("train", "test", "metric", *MODEL, "unanswered").head(1) for each in models)
+    board = pl.concat([pl.DataFrame(schema=LEADERBOARD), named.with_columns(**columns)], how="diagonal_relaxed")
+    return board.sort("shifted", "in_domain", descending=True, maintain_order=True)
 
 
 def _headlines(database: Database) -> pl.DataFrame:

@@ -155,9 +155,10 @@ class Store:
         return Release(self, name, manifest)
 
     def find(self, **wanted: str) -> Release | None:
-        """A release whose manifest has these values: the current one if it has, or else the newest."""
+        """A whole release whose manifest has these values: the current one if it has, or else the newest."""
         current = self.pointer()
-        matches = [each for each in self.releases() if wanted.items() <= each.manifest.items() and not each.is_damaged]
+        whole = (each for each in self.releases() if not (each.is_damaged or each.is_shared))
+        matches = [each for each in whole if wanted.items() <= each.manifest.items()]
         return max(matches, key=lambda each: (each.name == current.release, each.name), default=None)
 
     def before(self, release: Release) -> Release:

@@ -31,6 +31,8 @@ def find_ground(release: Release) -> Ground:
         left_out["regions"] = first_line(error)
     for entry in config.layers:
         try:
+            if entry.lower() == "cell":
+                raise InputError("an audit has a column of that name. Rename the layer")
             others += layers_as_built(release, entry)
         except InputError as error:
             left_out[entry] = first_line(error)

@@ -35,7 +35,7 @@ EXCESS = pl.col("share") - pl.col("available")
 def audit_findings(database: Database, audit: Audit) -> Iterator[Finding]:
     """What was counted comes first, then the differences that are beyond noise, and then the others."""
     shares = database.frame("FROM shares WHERE region IS NULL")
-    config = database.release.config()
+    config = database.release.config([f"study.min_observers={audit.facts['min_observers']}"])
     others = _in_order(shares.filter(~pl.col("kind").is_in(OF_PLACES))).partition_by("kind", maintain_order=True)
     yield _scope(database, audit.facts)
     yield from _places(shares.filter(pl.col("kind").is_in(OF_PLACES)), config)

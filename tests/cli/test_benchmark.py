@@ -135,6 +135,8 @@ def test_a_shared_folder_holds_no_place_and_no_path(shared_folder, fresh, world,
     assert not (shared_folder / "catalog").exists()
     cli("verify", "--store", shared_folder)
     cli("status", "--store", shared_folder)
+    release = divshift.open(shared_folder).release
+    assert release.store.find(key=release.manifest["key"]) is None  # A build must not take it for its own.
     assert "already is something" in cli("share", shared_folder, "--store", fresh, code=2).err
     assert "no coordinates" in cli("share", fresh / "new", "--store", fresh, "--group=latitude", code=2).err
     assert "no coordinates" in cli("train", "random", "--recipe=covariates", "--store", shared_folder, code=2).err

@@ -58,6 +58,10 @@ def test_an_open_clip_tower_gives_open_clips_own_features(name, tmp_path):
     model = f"local-dir:{tmp_path}"
     torch.testing.assert_close(create_model(recipe(model), 0, True).eval()(images), tower(images), atol=1e-4, rtol=1e-3)
     assert create_model(recipe(model, image_size=64), 5, True)(torch.randn(2, 3, 64, 64)).shape == (2, 5)
+    save_for_hf(ours := create_model(recipe(model), 5, True).eval(), tmp_path / "exported", safe_serialization=True)
+    assert torch.equal(
+        timm.create_model(f"local-dir:{tmp_path}/exported", pretrained=True).eval()(images), ours(images)
+    )
     assert preparation_for(recipe(model)).mean == (0.5, 0.5, 0.5)
 
 
