@@ -6,11 +6,14 @@ import pytest
 import pytrec_eval
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import softmax
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from divshift.config import StudyConfig
+from divshift.config_file import read_preset
 from divshift.stats.challenges.geolifeclef import accuracies
 from divshift.stats.challenges.plantclef import average_precisions, mean_average_precisions
-from divshift.stats.challenges.rejection import auroc
+from divshift.stats.challenges.rejection import Rejection, auroc
 
 SEEDS = st.integers(0, 10_000)
 
@@ -84,3 +87,20 @@ def test_with_ties_all_three_agree_with_brute_force(seed):
 def test_auroc_agrees_with_scikit_learn(seed):
     scores, positive = np.random.default_rng(seed).integers(0, 5, 30), np.arange(30) % 3 == 0
     assert auroc(scores, positive) == pytest.approx(roc_auc_score(positive, scores))
+
+
+@pytest.mark.parametrize("size", [30, 100, 1000])
+def test_new_photos_of_known_species_are_kept_as_validation_ones_are(size):
+    random, study = np.random.default_rng(size), StudyConfig(**read_preset("nawc")["study"])
+
+    def evidence(photos):
+        labels, listed = random.integers(0, 5, photos), np.tile(np.arange(5), (photos, 1))
+        logits, likeness, closeness = random.normal(3 * (listed == labels[:, None]), 1, (3, photos, 5))
+        lists = {"classes": listed, "scores": softmax(logits, axis=1), "likeness": likeness, "closeness": closeness}
+        return pl.DataFrame({"photo_id": range(photos), "label": labels, **lists}).with_columns(
+            pl.col(list(lists)).arr.to_list()
+        )
+
+    rules = [Rejection.fit(rows, rows.drop("label"), study) for rows in map(evidence, [size] * 40)]
+    kept = np.mean([rule.calibrate(evidence(1000)).select(rule.accepts.mean()).item() for rule in rules])
+    assert kept == pytest.approx(0.95 - 1 / size, abs=0.02)

@@ -108,7 +108,9 @@ def test_a_run_file_scores_as_the_open_set_study_says(plantclef, cli, tmp_path):
     for metric, value in (line.split() for line in printed.splitlines()[1:]):
         assert float(value) == pytest.approx(figures[f"calibrated {metric}"], abs=1e-5)
     assert figures["calibrated auroc"] > 0.8
-    assert figures["calibrated known_rejected"] < 0.15
+    assert figures["calibrated unknown_rejected"] > 0.9
+    # The threshold lies near the third of only 30 validation photos. Hardly any draw of them rejects a third.
+    assert figures["calibrated known_rejected"] < 0.33
     cli("report", "--store", copy)
     assert "Open set" in next(copy.glob("reports/*/report.html")).read_text()
 
