@@ -356,6 +356,7 @@ class StudyConfig(Section):
     twin_m: Annotated[float, Field(ge=0, le=100_000), Decides.RESULTS] = 25
     group_by: Annotated[list[str], BeforeValidator(_as_a_list), Decides.RESULTS] = []
     thin_m: Annotated[ThinMetres, Decides.RESULTS] = 1000
+    logit_tau: Annotated[Annotated[float, Field(ge=0, le=2)] | None, Decides.RESULTS] = None
     keep_known: Annotated[float, Field(gt=0, le=1), Decides.OPEN_SET] = 0.95
     unknown_share: Annotated[float, Field(gt=0, lt=1), Decides.OPEN_SET] = 0.2
 

@@ -100,7 +100,7 @@ class Study:
         return photos[np.sort(np.random.default_rng(0).permutation(len(photos))[:most])]
 
     def _remedy(self, experiment: Experiment) -> Remedy:
-        return REMEDIES.get(experiment.remedy, Remedy()).under(self.config.study)
+        return REMEDIES.get(experiment.remedy, Remedy()).under(self.config)
 
     def _prepare(self, experiment: Experiment) -> tuple[Pair, Task]:
         pair = self.pair(experiment)

@@ -85,6 +85,8 @@ class Trainer:
         self.machine.wait()
         if len(lacking):
             learner = self.trained(run)
+            if photos is task.unlabelled:
+                self.stream().pack_unlabelled(photos, self.machine)
             prepared = learner.prepare(lacking, reused=False)
             with progress.step(f"Scoring {len(lacking):,} photos", minor=True):
                 scored = loop.predict(run, learner, prepared, self.machine)

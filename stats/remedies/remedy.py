@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from divshift.config import StudyConfig, Training
+from divshift.config import Config, Training
 from divshift.query.partitions import TRAIN, VALIDATION
 from divshift.stats.task import Loss, Predictor, Task
 
@@ -41,7 +41,7 @@ class Remedy:
     def suits(self, training: Training) -> bool:
         return True
 
-    def under(self, study: StudyConfig) -> "Remedy":
+    def under(self, config: Config) -> "Remedy":
         """Itself, with any settings that it takes."""
         return self
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from divshift.config import StudyConfig
+from divshift.config import Config
 from divshift.query.partitions import TRAIN
 from divshift.stats.remedies.remedy import Remedy
 from divshift.stats.task import Task
@@ -17,8 +17,8 @@ class Thinned(Remedy):
     needs_places = True
     metres: float = 0
 
-    def under(self, study: StudyConfig) -> Remedy:
-        return Thinned(study.thin_m)
+    def under(self, config: Config) -> Remedy:
+        return Thinned(config.study.thin_m)
 
     def task(self, plain: Task, shifted: str, photos: pl.DataFrame) -> Task:
         from divshift.earth.thinning import thinned  # Numba is slow to load.

@@ -98,7 +98,7 @@ CHANGES = {
     **dict.fromkeys(["layers.hfi.buffer_m=30000", "layers.hfi.classes=false"], OBSERVATIONS),
     "layers.near={path = '{folder}/layers/regions.shp', distance = true}": OBSERVATIONS | RESULTS,
     'partitions.random.sampler={name = "thin", metres = 5}': TABLES,
-    **dict.fromkeys(["study.thin_m=7", "study.group_by=year"], RESULTS),
+    **dict.fromkeys(["study.thin_m=7", "study.logit_tau=1", "study.group_by=year"], RESULTS),
     **dict.fromkeys(["training.optimiser=adamw", "training.weight_decay=0.1"], RESULTS | {"run"}),
     **dict.fromkeys(["training.schedule=cosine", 'training.augmentation=["flip"]'], RESULTS | {"run"}),
     **dict.fromkeys(["audit.cell_km=7", "audit.points=7000", "audit.climate=[]", "audit.gaps=7"], AUDIT),

@@ -10,6 +10,7 @@ import torch
 import divshift
 from divshift.stats.remedies.coral import mismatch
 from divshift.stats.remedies.registry import REMEDIES
+from divshift.stats.remedies.remedy import Fitted
 from divshift.stats.task import Task
 from divshift.training import loop
 from divshift.training.machine import Machine
@@ -17,6 +18,7 @@ from divshift.training.photos.learners import Probe
 from divshift.training.run import Run
 
 CLASSES, EVEN, LONG_TAIL = 4, [0.25] * 4, [0.8, 0.13, 0.05, 0.02]
+TELLTALE = {"habitat_fits": 0.95}
 
 
 def drawn(random, count, mix=EVEN, habitat_fits=0.25, haze=0):
@@ -42,8 +44,21 @@ class Features:
         return photos.with_columns(row="photo_id")
 
 
+class Heads:
+    def __init__(self, release, config, photos, drawn_as):
+        self.run_for = lambda task: Run(release, config, task, {"recipe": {}, "drawn": drawn_as})
+        self.training, self.features, self.machine = config.training, Features(photos), Machine(config.training)
+
+    def predict(self, task, photos):
+        learner = Probe(run := self.run_for(task), self.training, self.features, self.machine)
+        if not run.finished:
+            loop.fit(run, learner, self.machine)
+        run.load(learner.model, run.best_epoch)
+        return run.name, loop.predict(run, learner, learner.prepare(photos, False), self.machine)
+
+
 def gain(store, remedy, seed, home, away):
-    """What a remedy adds to the plain model's top-1 on the shifted side."""
+    """The shifted side's test photos, with what a remedy `gained` over the plain model on each."""
     random, release = np.random.default_rng(seed), divshift.open(store).release
     config = release.config(["training.frozen=true", "training.head_learning_rate=0.01"])
     parts = {"train": (2000, home), "validation": (300, home), "unlabelled": (2000, away), "test": (4000, away)}
@@ -53,25 +68,41 @@ def gain(store, remedy, seed, home, away):
     photos = photos.with_columns(photo_id=pl.int_range(pl.len()), observation=0, species_id="label")
     learnt, test = photos.filter(pl.col("split").is_in(["train", "validation"])), photos.filter(split="test")
     plain = Task("", learnt, seed, unlabelled=photos.filter(split="unlabelled").select("photo_id"))
-    accuracies, machine = [], Machine(config.training)
-    for task in (plain, replace(plain, loss=REMEDIES[remedy].loss(plain))):
-        run = Run(release, config, task, {"recipe": {}, "drawn": str((home, away))})
-        loop.fit(run, learner := Probe(run, config.training, Features(photos), machine), machine)
-        run.load(learner.model, run.best_epoch)
-        found = loop.predict(run, learner, learner.prepare(test, False), machine)
-        accuracies.append((found["classes"].list.first() == test["label"]).mean())
-    return accuracies[1] - accuracies[0]
+    heads = Heads(release, config, photos, drawn_as=str((home, away)))
+    task = replace(plain, loss=REMEDIES[remedy].loss(plain))
+    before, after = (heads.predict(each, test)[1] for each in (plain, task))
+    if adjust := REMEDIES[remedy].adjustment(Fitted(heads, task)):
+        after = adjust(test, after)
+    gained = sum(
+        sign * (each["classes"].list.first() == test["label"]).cast(int) for sign, each in ((1, after), (-1, before))
+    )
+    return test.with_columns(gained=gained)
 
 
 @pytest.mark.parametrize(
-    ("remedy", "home", "away"),
-    [("logit_adjusted", {"mix": LONG_TAIL}, {}), ("group_dro", {"habitat_fits": 0.95}, {}), ("coral", {}, {"haze": 1})],
+    ("remedy", "home", "away", "unshifted"),
+    [
+        ("logit_adjusted", {"mix": LONG_TAIL}, {}, {"mix": LONG_TAIL}),
+        ("group_dro", TELLTALE, {}, {}),
+        ("coral", {}, {"haze": 1}, {}),
+    ],
 )
-def test_each_remedy_helps_with_its_own_shift_and_is_harmless_without_one(remedy, home, away, fresh):
-    helped, unshifted = ([gain(fresh, remedy, seed, *sides) for seed in range(2)] for sides in ((home, away), ({}, {})))
-    print(remedy, helped, unshifted)
+def test_each_remedy_helps_with_its_own_shift_and_is_harmless_without_one(remedy, home, away, unshifted, fresh):
+    helped, harmed = (
+        [gain(fresh, remedy, seed, *sides)["gained"].mean() for seed in range(2)]
+        for sides in ((home, away), (unshifted, unshifted))
+    )
+    print(remedy, helped, harmed)
     assert min(helped) > 0.04
-    assert min(unshifted) > -0.012  # Twice the standard error of an accuracy on 4,000 photos.
+    assert min(harmed) > -0.012  # Twice the standard error of an accuracy on 4,000 photos.
+
+
+def test_where_a_habitat_stays_telltale_group_dro_trades_a_little_of_the_mean_for_the_rare_groups(fresh):
+    photos = gain(fresh, "group_dro", 0, TELLTALE, TELLTALE)
+    rare = photos.filter(pl.col("study_group") % CLASSES != pl.col("label"))
+    print(photos["gained"].mean(), rare["gained"].mean())
+    assert photos["gained"].mean() > -0.03
+    assert rare["gained"].mean() > 0.04
 
 
 def test_corals_penalty_is_that_of_the_covariances():
