@@ -90,7 +90,7 @@ class Sample:
         sway = sway * sway.sum() / (sway @ sway) + BORROWED / max(len(values), BORROWED)
         photos = sway.sum() + 2 * IMAGINED
         mean = (sway @ values + IMAGINED * (1 + self.least)) / photos
-        return (sway @ values**2 + IMAGINED * (1 + self.least**2)) / photos - mean**2
+        return (np.einsum("p,pk,pk->k", sway, values, values) + IMAGINED * (1 + self.least**2)) / photos - mean**2
 
     def _standardised(self) -> list[Floats]:
         standardised = []
@@ -98,7 +98,8 @@ class Sample:
             # A busy observer must not pull the centre to themselves.
             say = adders[0].T @ (1 / (1 + adders[0].sum(axis=1) / 20))
             residuals = values - say @ values / max(say.sum(), 1e-9)
-            standardised.append(residuals / np.sqrt((residuals**2).sum(axis=0) / max(len(values), 1) + 1e-9))
+            residuals /= np.sqrt(np.einsum("pk,pk->k", residuals, residuals) / max(len(values), 1) + 1e-9)
+            standardised.append(residuals)
         return standardised
 
 
@@ -119,17 +120,18 @@ def _adder(units: NDArray[np.intp], count: int) -> csc_array:
 
 def _variance_shares(units: list[NDArray[np.intp]], residuals: Floats) -> Floats:
     """How a photo's variance divides among the levels, for each K."""
-    adders = [_adder(each, each.max() + 1) for each in units]
-    sums, sizes = [adder @ residuals for adder in adders], [adder.sum(axis=1) for adder in adders]
-    correlations = []
-    for level in range(len(units) - 1):
-        parents = np.empty(len(sizes[level + 1]), np.intp)
+    sizes = [np.bincount(each).astype(float) for each in units]
+    sums, correlations = _adder(units[-1], len(sizes[-1])) @ residuals, list[Floats]()
+    for level in reversed(range(len(units) - 1)):
+        parents = np.zeros(len(sizes[level + 1]), np.intp)
         parents[units[level + 1]] = units[level]
-        by_parent = _adder(parents, len(sizes[level]))
-        # Over the pairs of photos that share this unit and not the next.
-        products = sums[level] ** 2 - by_parent @ sums[level + 1] ** 2
-        pairs = sizes[level] ** 2 - by_parent @ sizes[level + 1] ** 2
-        correlations.append(_correlation(products, pairs, sizes[level]))
+        distinct, kinds = np.unique(sizes[level], return_inverse=True)
+        own, children = _adder(kinds, len(distinct)), _adder(kinds[parents], len(distinct))
+        inner, sums = sums, _adder(parents, len(sizes[level])) @ sums
+        # Over the pairs of photos that share a unit of each size, and not the next unit.
+        products = own @ sums**2 - children @ np.square(inner, out=inner)
+        pairs = own @ sizes[level] ** 2 - children @ sizes[level + 1] ** 2
+        correlations.insert(0, _correlation(products, pairs, distinct))
     nested = np.maximum.accumulate([*correlations, np.ones(residuals.shape[1])]).clip(max=1)
     return np.diff(nested, axis=0, prepend=0)
 
@@ -139,11 +141,8 @@ def _correlation(products: Floats, pairs: Floats, sizes: Floats) -> Floats:
     correlation = np.full(products.shape[1], 0.05)
     if not pairs.any():
         return np.zeros_like(correlation)
-    distinct, kinds = np.unique(sizes, return_inverse=True)
-    by_size = _adder(kinds, len(distinct))
-    products, pairs = by_size @ products, by_size @ pairs
     for _ in range(FITTING_ROUNDS):
-        precision = 1 / (1 + correlation * (distinct[:, None] - 1)) ** 2
+        precision = 1 / (1 + correlation * (sizes[:, None] - 1)) ** 2
         information = pairs @ precision
         found = (products * precision).sum(axis=0) / information
         correlation = (found.clip(min=0) + CAUTION * np.sqrt(2 / information)).clip(max=1)

@@ -29,6 +29,7 @@ LEADERBOARD = {
     "worst_value": pl.String,
 }
 OF_A_PHOTO = ["photo_id", "observer_id", "outing", "label", "study_group"]
+OF_A_RANK = ["photo_id", "is_shifted", "rank"]
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,8 @@ class Leaderboards:
 
     @property
     def explanation(self) -> str:
-        cut_off = self.rows.filter(pl.col("unanswered") > 0)["recipe"].unique().sort()
-        lacking = f" Photos with no prediction count as wrong, and there are some in {some(cut_off)}." * bool(
-            len(cut_off)
-        )
+        partial_files = some(self.rows.filter(pl.col("unanswered") > 0)["recipe"].unique().sort())
+        lacking = partial_files and f" Photos with no prediction count as wrong, and there are some in {partial_files}."
         return (
             "Each accuracy is over the test photos that all of a pair's models were scored on, of every species, and "
             f"is the mean of the model's seeds. The worst group is by {' and '.join(self.groups)}, on the shifted "
@@ -65,17 +64,17 @@ def leaderboards(
     stored = {path.name for path in files.parquet_files(release.ranks)}
     results = results.with_columns(file=pl.Series(map(file_of, results.iter_rows(named=True)), dtype=pl.String))
     ranked = results.filter(pl.col("file").is_in(stored))
+    entered = ranked.unique([*BOARD, *MODEL, "seed"], keep="last")
+    entered = entered.filter(pl.struct(MODEL).n_unique().over(BOARD) >= least_models)
 
     @cache
     def photos(rank: str, of_places: bool) -> pl.DataFrame:
-        rows = Partitions(database, config.with_training(rank=rank)).labelled.with_columns(split=None)
+        rows = Partitions(database, config.with_training(rank=rank)).tested({*entered["train"], *entered["test"]})
         return (as_places(rows) if of_places else rows).select(OF_A_PHOTO)
 
-    pairs = ranked.unique([*BOARD, *MODEL, "seed"], keep="last").sort(BOARD).partition_by(BOARD, maintain_order=True)
     boards = [
         _board(rows, photos(rows["rank"][0], rows["of_places"][0]), release, config.study)
-        for rows in pairs
-        if rows.n_unique(MODEL) >= least_models
+        for rows in entered.sort(BOARD).partition_by(BOARD, maintain_order=True)
     ]
     return Leaderboards(
         boards, Partitions(database, config).group_columns, sorted(set(results["recipe"]) - set(ranked["recipe"]))
@@ -84,7 +83,7 @@ def leaderboards(
 
 def _board(experiments: pl.DataFrame, photos: pl.DataFrame, release: Release, study: StudyConfig) -> pl.DataFrame:
     models = experiments.sort(*MODEL, "seed").partition_by(MODEL, maintain_order=True)
-    ranks = [[files.read_parquet(release.ranks / name) for name in each["file"]] for each in models]
+    ranks = [[files.read_parquet(release.ranks / name, OF_A_RANK) for name in each["file"]] for each in models]
     in_domain, shifted = _sides(ranks, photos, int(experiments["metric"][0].removeprefix("top").removesuffix("_obs")))
     by_group = in_background(partial(worst_group, shifted, study.min_test_photos), study.min_observers)
     columns: dict[str, Any] = {
@@ -120,7 +119,9 @@ def _sides(ranks: list[list[pl.DataFrame]], photos: pl.DataFrame, top: int) -> I
         for ids in (seed["photo_id"] for model in own for seed in model):
             common = common if ids.equals(common) else common.filter(common.is_in(ids.implode()))
         hits = [np.array([_hits(seed, common, top) for seed in model]) for model in own]
-        yield Answers(photos[photos["photo_id"].search_sorted(common)], hits)
+        tested = photos[photos["photo_id"].search_sorted(common)]
+        assert tested["photo_id"].equals(common), "only test photos are scored"
+        yield Answers(tested, hits)
 
 
 def _hits(ranks: pl.DataFrame, photo_ids: pl.Series, top: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A release's partitions as frames of labelled photos, which is what training and scoring work on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 
 import polars as pl
@@ -76,12 +76,18 @@ class Partitions:
     @cached_property
     def labelled(self) -> pl.DataFrame:
         """Every photo that a partition may hold, in order of `key`. So they are joined to observations only once."""
+        one_each = "(SELECT NULL::BIGINT AS photo_id, observation_uuid, species_id FROM observations)"
+        return self._described("photos" if self._has_photos else one_each)
+
+    def tested(self, names: Iterable[str]) -> pl.DataFrame:
+        """The test photos of some partitions, each once, in order of `key`. It is far quicker than `labelled`."""
+        return self._described(f"""(
+            SELECT DISTINCT photo_id, observation_uuid, species_id FROM partitions
+            WHERE split = 'test' AND name IN ({", ".join(map(literal, names))})
+        )""").with_columns(split=pl.lit("test"))
+
+    def _described(self, photos: str) -> pl.DataFrame:
         study = self.config.study
-        photos = (
-            "photos"
-            if self._has_photos
-            else "(SELECT NULL::BIGINT AS photo_id, observation_uuid, species_id FROM observations)"
-        )
         rows = self.database.frame(f"""
             SELECT {self._key} AS key, photo_id, species_id, o.* EXCLUDE observation_uuid FROM {photos} JOIN (
                 SELECT observation_uuid, {OBSERVATION_NUMBER} AS observation, outing, observer_id, latitude, longitude,
