@@ -1,5 +1,6 @@
 """The command that says how biased a set of records is."""
 
+import os
 from typing import Annotated
 
 from typer import Argument, Option
@@ -16,7 +17,7 @@ Layers = Annotated[
     list[str] | None, Option("--layer", help="A raster, polygons, lines or points. Repeatable.", metavar="NAME=PATH")
 ]
 AnyStore = Annotated[
-    str | None, Option("--store", help="By default, FILE-audit.", metavar="STORE", envvar="DIVSHIFT_STORE")
+    str | None, Option("--store", help="By default FILE-audit, or with no file DIVSHIFT_STORE.", metavar="STORE")
 ]
 
 
@@ -31,6 +32,8 @@ def audit(
     overrides: Overrides = None,
 ) -> None:
     """Say how biased a set of records is, and where to look next."""
+    # A file becomes its store's current release, which must not befall a store that was never named.
+    store = store or (None if file else os.environ.get("DIVSHIFT_STORE"))
     audited = commands.audit(file, store, boundary, _by_name(layers or []), release, overrides or ())
     show_findings(audited.findings)
     print()

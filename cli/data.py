@@ -71,11 +71,13 @@ def sql(
     store: StoreOption,
     query: Annotated[str, Argument(help="DuckDB SQL.", metavar="[QUERY]")] = "SHOW TABLES",
     kind: Annotated[Format, Option("--format")] = Format.TABLE,
-    output: Annotated[Path | None, Option(help="Write to this file instead of stdout.")] = None,
+    output: Annotated[Path | None, Option(help="Write to this file, in the format of its suffix.")] = None,
     definitions: Annotated[Engine | None, Option(help="Print table definitions for this engine instead.")] = None,
     release: ReleaseOption = None,
 ) -> None:
     """Query the store's tables."""
+    if output and kind is Format.TABLE:
+        kind = next((each for each in Format if output.suffix.lower() == f".{each}"), kind)
     if definitions:
         print(*(f"{statement};" for statement in commands.definitions(store, definitions)), sep="\n\n")
     elif kind is Format.TABLE:

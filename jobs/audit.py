@@ -33,6 +33,7 @@ from divshift.upkeep.leftovers import sweep
 
 def audit(release: Release, config: Config, spark: SparkSession | None = None) -> Audit:
     """Audit a release, unless this very audit is there, and make it the one that is shown."""
+    release.require_places("an audit")
     with job(release.store, "audit") as this:
         this.note(release)
         key = _key(release, config, ground := find_ground(release))

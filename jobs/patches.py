@@ -30,6 +30,7 @@ from divshift.udfs.photos.patches import attach_patches, describe_sources, sourc
 
 def patches(release: Release, config: Config, spark: SparkSession | None = None) -> Counter[str]:
     """Counts the `photos`, which here are patches, and how many of them are `empty`. Nothing if they are there."""
+    release.require_places("cutting patches")
     settings, sources = config.patches, describe_sources(config.patches)
     read = source_files(settings, sources)
     inputs = identity.contents(chain(*read.values()))

@@ -8,7 +8,6 @@ import polars as pl
 from divshift import progress
 from divshift.config import TOP_CLASSES, Config
 from divshift.config_file import read_preset
-from divshift.errors import InputError
 from divshift.io import files
 from divshift.photos.images import DECODING
 from divshift.stats.task import Task
@@ -29,8 +28,8 @@ class Trainer:
     guesses = TOP_CLASSES
 
     def __init__(self, release: Release, config: Config) -> None:
-        if release.is_shared and config.training.of_places:
-            raise InputError(f"{release.store.root}: a shared store has no coordinates. Use a model of photos.")
+        if config.training.of_places:
+            release.require_places("a model of places")
         self.store, self.config, self.title = release.store, config, config.training.title
         self.release, self.machine = release, Machine(config.training)
         self.stream = cache(lambda: PhotoStream(release, config))

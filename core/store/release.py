@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from upath import UPath
 
+from divshift.errors import InputError
 from divshift.identity import digest
 from divshift.store.audits import AUDIT_TABLES, Audit, Audits
 
@@ -124,6 +125,13 @@ class Release(Draft):
     def is_shared(self) -> bool:
         """Whether `divshift share` made it, so that it has no coordinates."""
         return "shared" in self.manifest
+
+    def require_places(self, work: str) -> None:
+        if self.is_shared:
+            raise InputError(
+                f"{self.store.root}: a shared store has no coordinates, which {work} needs. "
+                "Use the store that it was shared from."
+            )
 
     @property
     def ranks(self) -> UPath:

@@ -22,8 +22,10 @@ NAME = "<b>Reed & Sedge</b>"
 @pytest.mark.parametrize("name", EXPORTS)
 def test_an_export_needs_no_config(name, shared, spark, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DIVSHIFT_STORE", "scheduled")
     printed = cli("audit", shared / "exports" / name).out
     benchmark = divshift.open(tmp_path / f"{name[:-4]}-audit")
+    assert not (tmp_path / "scheduled").exists()
     assert "All 400 rows count." in printed
     assert "the study area comes from the records" in (benchmark.release.report / "report.html").read_text()
     coarse = benchmark.release.audit.facts["records"]["coarse"]

@@ -139,7 +139,8 @@ def test_a_shared_folder_holds_no_place_and_no_path(shared_folder, fresh, world,
     assert release.store.find(key=release.manifest["key"]) is None  # A build must not take it for its own.
     assert "already is something" in cli("share", shared_folder, "--store", fresh, code=2).err
     assert "no coordinates" in cli("share", fresh / "new", "--store", fresh, "--group=latitude", code=2).err
-    assert "no coordinates" in cli("train", "random", "--recipe=covariates", "--store", shared_folder, code=2).err
+    for command in (["train", "random", "--recipe=covariates"], ["audit"], ["patches"]):
+        assert "no coordinates" in cli(*command, "--store", shared_folder, code=2).err
 
 
 def test_a_colleague_is_told_which_photos_have_gone_or_changed(shared_folder, fresh, world, cli, tmp_path):

@@ -12,7 +12,7 @@ def test_formats_agree(cli, store, tmp_path):
     expected = divshift.open(store).frame(query)
     assert json.loads(cli("sql", query, "--store", store, "--format", "json").out) == expected.to_dicts()
     assert pl.read_csv(cli("sql", query, "--store", store, "--format", "csv").out.encode()).equals(expected)
-    cli("sql", query, "--store", store, "--format", "parquet", "--output", tmp_path / "rows.parquet")
+    cli("sql", query, "--store", store, "--output", tmp_path / "rows.parquet")
     assert pl.read_parquet(tmp_path / "rows.parquet").equals(expected)
     assert expected["species"][0] in cli("sql", query, "--store", store).out
 

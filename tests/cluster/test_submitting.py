@@ -51,6 +51,7 @@ def test_the_printed_line_runs_on_yarn(world, store, cli, start, tmp_path):
         "resourcemanager.scheduler.class": "org.apache.hadoop.yarn.server.resourcemanager.scheduler.fifo.FifoScheduler",
         "nodemanager.resource.memory-mb": 20_000,
         "nodemanager.resource.cpu-vcores": 10,
+        "nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage": 100,
         "nodemanager.vmem-check-enabled": "false",
         "nodemanager.env-whitelist": "JAVA_HOME,PATH,SPARK_LOCAL_IP",
         "nodemanager.local-dirs": tmp_path / "local",
