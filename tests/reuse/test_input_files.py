@@ -175,14 +175,13 @@ def test_a_replaced_patch_raster_gives_new_patches_and_a_new_run(fresh, cli, tmp
 
 
 def test_predictions_show_the_labels_of_the_release(world, fresh, cli, tmp_path):
-    for recipe in ("--frozen", "--recipe=frequency"):
-        cli("train", "random", recipe, "--store", fresh)
+    runs = [run_name(cli("train", "random", each, "--store", fresh)) for each in ("--frozen", "--recipe=frequency")]
     first = divshift.open(fresh)
     species = first.frame("SELECT min(species_id) FROM species").item()
     dump = changed(
         world.parent / "dump", tmp_path / "dump", observations=lambda rows: rows.with_columns(taxon_id=species)
     )
     cli("build", world, "--store", fresh, *(f"--set={each}" for each in (*SMALL_RECIPE, f"source.dump={dump}")))
-    query = "SELECT count(DISTINCT species_id), count(*) - count(species_id) FROM predictions"
-    assert first.frame(query).row(0) == (8, 0)
-    assert divshift.open(fresh).frame(query).row(0) == (1, 0)
+    query = "SELECT count(DISTINCT species_id), count(*) - count(species_id) FROM predictions WHERE run IN ?"
+    assert first.frame(query, [runs]).row(0) == (8, 0)
+    assert divshift.open(fresh).frame(query, [runs]).row(0) == (1, 0)
