@@ -98,6 +98,18 @@ def test_a_buffer_refuses_what_is_ambiguous_or_too_wide(tmp_path):
     assert values(path, [(-122.9971, 37.9991)], buffer_m=1, classes=False) == [4]
 
 
+@pytest.mark.parametrize("name", ["2020.tif", "{year}.tif"])
+def test_labels_that_turn_a_mean_into_a_class_rename_what_is_stored(name, tmp_path):
+    write_raster(tmp_path / "2020.tif", np.array([[1, 1, 4]], "float32"), cell=0.001)
+    found, named = [], []
+    for labels in ({}, {"1": "Fen"}, {"1": "Marsh"}):
+        found += list(values(tmp_path / name, [(-122.9985, 37.9995)], [2020], buffer_m=100, labels=labels))
+        (layer,) = open_layers("it", LayerConfig(path=str(tmp_path / name), buffer_m=100, labels=labels))
+        named.append(layer.contents([]))
+    assert found == [2, 1, 1]
+    assert named[0] != named[1] == named[2]
+
+
 @pytest.mark.parametrize("least", [1, 300, 20_000])
 def test_thinning_equals_taking_each_observation_in_turn(least):
     random = np.random.default_rng(least)

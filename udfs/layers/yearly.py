@@ -42,7 +42,7 @@ class YearlyLayer(Layer):
         return [path for layer in self.by_year.values() for path in layer.files()]
 
     def contents(self, of_files: list[str]) -> object:
-        return list(self.by_year), of_files
+        return [(year, layer.contents([])) for year, layer in self.by_year.items()], of_files
 
     def overlaps(self, cover: Cover) -> bool:
         return any(layer.overlaps(cover) for layer in self.by_year.values())
