@@ -15,7 +15,7 @@ from torch.nn.functional import cross_entropy
 from divshift import progress
 from divshift.errors import InputError
 from divshift.training.data.batches import Batch
-from divshift.training.machine import Machine
+from divshift.training.machine import Machine, using_threads
 from divshift.training.optimisers import Optimising
 from divshift.training.run import Run
 
@@ -25,6 +25,7 @@ class Learner(Protocol):
 
     model: nn.Module
     batch_size: int
+    threads: int | None  # For its steps, if not all of PyTorch's.
 
     def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
         """Add whatever `batches` needs to find each photo. `reused` means that many epochs will read them."""
@@ -44,7 +45,7 @@ def fit(run: Run, learner: Learner, machine: Machine) -> None:
     model = learner.model
     loss_of = run.task.loss.of_batch if run.task.loss else lambda logits, targets, _: cross_entropy(logits, targets)
     trainable = machine.for_training(model)
-    with progress.step(f"Training on {run.task.title}", minor=True) as step:
+    with progress.step(f"Training on {run.task.title}", minor=True) as step, using_threads(learner.threads):
         for epoch in range(len(run.history) + 1, run.epochs + 1):
             began, seed = time.monotonic(), run.task.seed * 100_003 + epoch
             torch.manual_seed(seed * machine.ranks + machine.rank)

@@ -1,7 +1,8 @@
 """This process's device, and its place among the ranks that torchrun started."""
 
 import os
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
@@ -34,6 +35,16 @@ def _is_usable(gpu: torch.device, required: bool) -> bool:
     if NVIDIA_DRIVER.exists() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
         progress.say(f"Training on the CPU, which is far slower. {fault}.")
     return False
+
+
+@contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 class Machine:

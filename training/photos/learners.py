@@ -17,9 +17,13 @@ from divshift.training.run import Run
 
 # A head's batch grows with its data, so that an epoch has about this many steps.
 HEAD_STEPS, HEAD_BATCH_RANGE = 32, (16, 4096)
+# A step of fewer multiplications is quicker on one thread, since waking another costs more than it saves.
+SMALL_STEP = 30_000_000
 
 
 class FineTuner:
+    threads: int | None = None
+
     def __init__(self, run: Run, training: Training, stream: PhotoStream, machine: Machine) -> None:
         self.training, self.stream, self.machine, self.batch_size = (training, stream, machine, training.batch_size)
         torch.manual_seed(run.task.seed)
@@ -54,6 +58,7 @@ class Probe:
         self.training, self.embeddings, self.machine = training, embeddings, machine
         self.batch_size = int(np.clip(len(run.train) // HEAD_STEPS, *HEAD_BATCH_RANGE))
         width = embeddings.width(run.train)
+        self.threads = 1 if self.batch_size * width * len(run.classes) < SMALL_STEP else None
         is_large = self.batch_size == HEAD_BATCH_RANGE[1]
         in_bf16 = is_large and not machine.on_gpu and torch.cpu._is_avx512_bf16_supported()
         head = (_Bf16Linear if in_bf16 else nn.Linear)(width, len(run.classes))

@@ -59,6 +59,7 @@ class PlaceLearner:
         training = config.training
         self.config, self.places, self.machine = config, places, machine
         self.stream = stream() if training.inputs == "patches" else None
+        self.threads: int | None = None
         self.batch_size = min(training.batch_size, max(len(run.train) // LEAST_STEPS, 2))
         torch.manual_seed(run.task.seed)
         sample = self._with_covariates(run.train.head(QUANTILE_SAMPLE))["covariates"].to_torch()
