@@ -13,6 +13,15 @@ os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "SPARK_LOCAL_IP": "127.0.0.1
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
+FIRST_HALF = {"audit", "cluster", "jobs", "operating"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests add to one store, so each worker gets the same ones in the same order every time."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("first" if item.path.parent.name in FIRST_HALF else "second"))
+
 
 @dataclass
 class Finished:
