@@ -9,6 +9,8 @@ from divshift.cli.main import main, tune_torch
 from tests.inputs import SHARED, SMALL_RECIPE
 
 tune_torch()
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"  # The other worker has the other core.
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "SPARK_LOCAL_IP": "127.0.0.1"}
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
