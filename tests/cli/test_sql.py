@@ -14,6 +14,8 @@ def test_formats_agree(cli, store, tmp_path):
     assert pl.read_csv(cli("sql", query, "--store", store, "--format", "csv").out.encode()).equals(expected)
     cli("sql", query, "--store", store, "--output", tmp_path / "rows.parquet")
     assert pl.read_parquet(tmp_path / "rows.parquet").equals(expected)
+    cli("sql", query, "--store", store, "--format", "parquet", "--output", tmp_path / "rows")
+    assert pl.read_parquet(tmp_path / "rows").equals(expected)
     assert expected["species"][0] in cli("sql", query, "--store", store).out
 
 
