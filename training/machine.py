@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -35,6 +36,20 @@ def _is_usable(gpu: torch.device, required: bool) -> bool:
     if NVIDIA_DRIVER.exists() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
         progress.say(f"Training on the CPU, which is far slower. {fault}.")
     return False
+
+
+@cache
+def _can_compile(device: torch.device) -> bool:
+    """Tries a trivial function. For a GPU it takes a C compiler and Python's headers, which many images lack."""
+    try:
+        torch.compile(lambda values: values + 1)(torch.ones(2, device=device))
+    except RuntimeError as error:
+        progress.say(
+            f"Training uncompiled, which is slower, as PyTorch cannot compile here ({first_line(error)}). "
+            "Install a C compiler and Python's headers, or set training.compile = false."
+        )
+        return False
+    return True
 
 
 @contextmanager
@@ -77,7 +92,7 @@ class Machine:
         """A callable that shares the model's weights. On a GPU it is compiled and replayed as CUDA graphs."""
         shared = nn.parallel.DistributedDataParallel(model) if self.ranks > 1 else model
         mode = "reduce-overhead" if self.ranks == 1 else "default"
-        if not self.compile:
+        if not (self.compile and _can_compile(self.device)):
             return shared
         # Each model of a study has its own number of classes, and PyTorch stops compiling after eight shapes.
         torch.compiler.reset()

@@ -61,7 +61,7 @@ def train_and_test(splits: dict[str, Files], classes: int, recipe: Training, wor
     torch.manual_seed(recipe.seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     layout = torch.channels_last if tuned else torch.contiguous_format
-    model = timm.create_model(recipe.model, pretrained=True, num_classes=classes).to(device, memory_format=layout)
+    model = timm.create_model(recipe.model, recipe.pretrained, num_classes=classes).to(device, memory_format=layout)
     trainable = torch.compile(model, mode="reduce-overhead") if tuned and recipe.compile else model
     optimiser, best = torch.optim.SGD(model.parameters(), recipe.learning_rate, fused=tuned), (-1.0, {})
     mean, deviation = (

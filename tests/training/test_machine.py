@@ -9,6 +9,21 @@ from divshift.training import machine
 from divshift.training.machine import Machine
 
 
+@pytest.fixture(autouse=True)
+def untried_compiler():
+    machine._can_compile.cache_clear()
+
+
+def test_without_a_compiler_it_trains_uncompiled_and_says_so(world, monkeypatch, capfd, tmp_path):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    here = Machine(load_config(world, ["training.device=cpu"]).training)
+    here.compile = True
+    model = torch.nn.Linear(4, 2)
+    with torch._inductor.config.patch({"cpp.cxx": (str(tmp_path / "no-compiler"),)}):
+        assert here.for_training(model) is model
+    assert "Training uncompiled" in capfd.readouterr().err
+
+
 def test_every_model_of_a_study_is_compiled(world, monkeypatch):
     compiled = []
 
@@ -22,6 +37,8 @@ def test_every_model_of_a_study_is_compiled(world, monkeypatch):
     monkeypatch.setattr(torch, "compile", partial(compile_on_cpu, torch.compile))
     here = Machine(load_config(world, ["training.device=cpu"]).training)
     here.compile = True
+    here.for_training(torch.nn.Identity())
+    compiled.clear()  # The trial of the compiler is no model.
     for classes in range(2, 14):
         here.for_training(torch.nn.Sequential(torch.nn.Linear(4, classes), torch.nn.ReLU()))(torch.ones(2, 4))
     assert len(compiled) == 12
