@@ -18,8 +18,8 @@ from divshift.cli.printing import print_table
 from divshift.commands.studying import open_with_recipe
 from divshift.config import StudyConfig
 from divshift.query.partitions import FETCHED, TEST, Partitions
-from divshift.stats.calibration import matrix
 from divshift.stats.challenges.rejection import Rejection, auroc
+from divshift.stats.whole_scores import WholeScores
 from divshift.training.open_set.likeness import Likeness
 from divshift.training.trainer import Trainer
 
@@ -51,7 +51,8 @@ def _fold(
     logits = _head(features, torch.from_numpy(targets), np.flatnonzero(train), len(classes), random)
     fitted = Likeness.fit([(features[train], torch.from_numpy(targets[train]))], len(classes), features.shape[1])
     listed = torch.arange(len(classes)).expand(len(labels), -1)
-    likeness, closeness = (each.numpy() for each in fitted.of(features, listed))
+    likeness = fitted.to_every_class(features).numpy()
+    closeness = fitted.closeness(features, listed).numpy()
     distance = torch.cdist(torch.nn.functional.normalize(features) @ fitted.within, fitted.centres).amin(dim=1).numpy()
     lists = {
         "classes": classes[listed],
@@ -62,8 +63,9 @@ def _fold(
     evidence = pl.DataFrame({"photo_id": range(len(labels)), "label": labels, **lists})
     evidence = evidence.with_columns(pl.col(list(lists)).arr.to_list())
     rule = Rejection.fit(evidence.filter(validation).select("photo_id", "label"), evidence.drop("label"), study)
-    ours = rule.calibrate(evidence)
-    lines = np.take_along_axis(matrix(ours["scores"]), matrix(ours["classes"]).argsort(axis=1), axis=1)
+    chance = rule.known(evidence)
+    whole = WholeScores(np.arange(len(labels)), classes, lists["scores"].astype(float), len(classes))
+    lines = rule.named(whole, likeness).scores * chance[:, None]
 
     def judge(name: str, scores: np.ndarray, chance: np.ndarray, rejected: np.ndarray | None = None) -> tuple:
         rejected = chance < np.quantile(chance[validation], 1 - study.keep_known) if rejected is None else rejected
@@ -72,11 +74,8 @@ def _fold(
         shares = rejected[judged & ~known].mean(), rejected[judged & known].mean()
         return name, auroc(chance[judged], known[judged]), precision, *shares
 
-    plain, chance, rejected = (
-        lists["scores"],
-        ours["known"].to_numpy(),
-        ~ours.select(rule.accepts).to_series().to_numpy(),
-    )
+    plain = lists["scores"]
+    rejected = chance < rule.threshold
     gate = expit((np.quantile(distance[validation], 0.975) - distance) / distance[validation].std() * 4)
     yield judge("DivShift's", lines, chance, rejected)
     yield judge("the same, with no lines for the rejected", lines * ~rejected[:, None], chance, rejected)

@@ -14,6 +14,7 @@ from divshift.query.partitions import OBSERVATION_NUMBER, TRAIN, Partitions
 from divshift.query.sql import identifier
 from divshift.stats.challenges.geolifeclef import write_submission
 from divshift.stats.task import Task
+from divshift.stats.whole_scores import in_blocks
 from divshift.store import Release, Store
 from divshift.store.schemas import RANGES
 from divshift.tables.species_names import match_species
@@ -60,14 +61,14 @@ def species_range(species: str, store: Place, run: str, cell_km: float | None = 
         raise InputError(f"{run}: it has not learnt {species}. {suggest(species, names.values())}")
     area = area_of(database, RANGE_CELLS, cell_km)
     points = with_covariates(release, area.lattice(np.empty(0, np.int64), None).points)
-    found = trainer.predict_at(task, points)
-    chances = found.explode("classes", "scores").group_by("photo_id").agg(pl.col("scores").filter(classes=label).sum())
+    at = trainer.at_points(task, points.with_columns(photo_id=pl.int_range(pl.len())))
+    place = model.classes.index_of(label)
+    # Each is a copy, since a view would keep its whole block in memory.
+    chances = np.concatenate([at(cells).scores[:, place].copy() for cells in in_blocks(np.arange(len(points)))])
     size = area.grid.cell_m / 1000
     constants = {"release": release.name, "run": model.name, "species": names[label], "cell_km": size}
     rows = points.with_columns(
-        probability=pl.when(_is_like_training(database, task)).then(
-            chances.sort("photo_id")["scores"].cast(pl.Float64)
-        ),
+        probability=pl.when(_is_like_training(database, task)).then(pl.Series(chances)),
         **{column: pl.lit(value) for column, value in constants.items()},
     )
     stem = release.rows_in("ranges") / f"{label}-{model.name}-{size:g}km"

@@ -31,13 +31,17 @@ def ranked_again(predictions: pl.DataFrame, corrected: NDArray[Any]) -> pl.DataF
 
 
 def softened(predictions: pl.DataFrame, temperature: float) -> pl.DataFrame:
+    """The scores become chances given that the truth is listed. They serve to fit by, and not to report."""
     if predictions.is_empty():
         return predictions
     return ranked_again(predictions, softmax(log_scores(predictions) / temperature, axis=1))
 
 
 def fit_temperature(validation: pl.DataFrame, predictions: pl.DataFrame) -> float:
-    """How far to soften the scores so that they mean what they say."""
+    """How far to soften the scores so that they mean what they say.
+
+    Given that the truth is listed, its chance is a softmax over the list alone, so the cut does not bias the fit.
+    """
     listed = rank_of_truth(validation, predictions).drop_nulls("rank").join(predictions, on="photo_id")
     if len(listed) < MIN_CALIBRATION_PHOTOS:
         return 1.0

@@ -31,10 +31,6 @@ class OwnModel:
         """As many as most photos have."""
         return int(self.predictions.select(pl.col("classes").list.len().median()).item())
 
-    @property
-    def of_places(self) -> "OwnModel":
-        return self
-
     def predict(self, task: Task, photos: pl.DataFrame) -> tuple[str, pl.DataFrame]:
         return self.identity, self.predictions
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -16,7 +17,7 @@ from divshift.stats.pair import Pair, Ranked
 from divshift.stats.remedies.registry import REMEDIES
 from divshift.stats.remedies.remedy import PLAIN, Fitted, Remedy
 from divshift.stats.results import PLAIN_AGAIN, Experiment, ResultsName, ranks_of, store_results
-from divshift.stats.task import Predictor, Task
+from divshift.stats.task import Model, Predictor, Task
 from divshift.stats.twins import Twins, Unseen
 from divshift.store.schemas import RESULTS
 
@@ -161,7 +162,8 @@ class Study:
         if pair.two_models:
             reference = Task(experiment.test, pair.shifted_partition.filter(~TEST), experiment.seed)
         _, in_domain = self.predictor.predict(reference, pair.in_domain.photos)
-        if adjust := self._remedy(experiment).adjustment(Fitted(self.predictor, task)):
+        fitted = Fitted(cast(Model, self.predictor), task)  # No remedy is planned for a file of predictions.
+        if adjust := self._remedy(experiment).adjustment(fitted):
             in_domain, shifted = map(adjust, pair.sides, (in_domain, shifted))
         ranked = rank_of_truth(pair.in_domain.photos, in_domain), rank_of_truth(pair.shifted.photos, shifted)
         return Tested(run, (in_domain, shifted), ranked, adjusted=adjust is not None)

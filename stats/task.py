@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 import polars as pl
 
+from divshift.stats.whole_scores import Reading, ScoresAt
+
 
 @dataclass(frozen=True)
 class Loss:
@@ -43,9 +45,19 @@ class Predictor(Protocol):
     def guesses(self) -> int:
         """How many classes it lists for a photo, if it knows as many."""
 
+    def predict(self, task: Task, photos: pl.DataFrame) -> tuple[str, pl.DataFrame]:
+        """The name of the run, and its `classes` and `scores` for each `photo_id`. The lists are cut."""
+
+
+class Model(Predictor, Protocol):
+    """A predictor that is at hand, so that it can be asked about any class. A file of predictions is none."""
+
     @property
-    def of_places(self) -> "Predictor":
+    def of_places(self) -> "Model":
         """The model that gives a prior."""
 
-    def predict(self, task: Task, photos: pl.DataFrame) -> tuple[str, pl.DataFrame]:
-        """The name of the run, and its `classes` and `scores` for each `photo_id`."""
+    def read(self, task: Task, photos: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+        """Score the photos anew, and put together what `reading` keeps of each block."""
+
+    def at_observations(self, task: Task, photos: pl.DataFrame) -> ScoresAt:
+        """For a model of places. `photos` has the `observation` of each `photo_id`."""

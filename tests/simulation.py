@@ -6,6 +6,8 @@ from scipy.special import ndtr, ndtri, softmax
 
 from divshift.config import StudyConfig
 from divshift.config_file import read_preset
+from divshift.stats.calibration import matrix
+from divshift.stats.whole_scores import WholeScores
 
 STUDY = StudyConfig(**read_preset("nawc")["study"])
 
@@ -65,3 +67,10 @@ def classified(random, photos, mix, training_mix, signal):
     truth = pl.DataFrame({"photo_id": ids, "label": label, "outing": ids, "observer_id": ids})
     truth = truth.with_columns(land_use=pl.lit("1"), ecoregion=pl.lit("1"))
     return truth, predictions.with_columns(pl.col("classes", "scores").arr.to_list())
+
+
+def as_whole(predictions):
+    """Those of `classified`, which list every class."""
+    classes = matrix(predictions["classes"])
+    scores = np.take_along_axis(matrix(predictions["scores"]), classes.argsort(axis=1), axis=1)
+    return WholeScores(predictions["photo_id"].to_numpy(), np.sort(classes[0]), scores, classes.shape[1])

@@ -14,6 +14,7 @@ from torch.nn.functional import cross_entropy
 
 from divshift import progress
 from divshift.errors import InputError
+from divshift.stats.whole_scores import Reading, in_blocks
 from divshift.training.data.batches import Batch
 from divshift.training.machine import Machine, using_threads
 from divshift.training.optimisers import Optimising
@@ -92,6 +93,18 @@ def predict(run: Run, learner: Learner, prepared: pl.DataFrame, machine: Machine
         [pl.Series(name, column) for name, column in zip(("photo_id", "classes", "scores"), columns, strict=True)]
     )
     return frame.with_columns(pl.col("classes", "scores").arr.to_list())
+
+
+def read(run: Run, learner: Learner, prepared: pl.DataFrame, machine: Machine, reading: Reading) -> pl.DataFrame:
+    """What `reading` keeps of the scores of every class. Every photo is scored once, and every rank gets all."""
+    learner.model.eval()
+    kept = [reading(run.whole_scores([], torch.empty(0, len(run.classes))))]  # A rank may have no photos.
+    for batch in learner.batches(prepared, learner.batch_size, None):
+        with torch.inference_mode(), machine.autocast():
+            logits = learner.model(batch.inputs)
+        photo_ids = np.array(batch.photo_ids)
+        kept += [reading(run.whole_scores(photo_ids[rows], logits[rows])) for rows in in_blocks(np.arange(len(logits)))]
+    return pl.concat(machine.gather(pl.concat(kept)))
 
 
 def _steps(

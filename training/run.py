@@ -3,9 +3,11 @@
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
 import polars as pl
 import safetensors.torch
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from upath import UPath
@@ -16,6 +18,7 @@ from divshift.identity import digest
 from divshift.io import files
 from divshift.query.partitions import TRAIN, VALIDATION
 from divshift.stats.task import Task
+from divshift.stats.whole_scores import WholeScores
 from divshift.store import Release, Store
 from divshift.store.markers import write_marker
 from divshift.store.schemas import EPOCHS
@@ -82,6 +85,11 @@ class Run:
     def best_classes(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The scores of the classes that a prediction lists, and their places in `classes`."""
         return logits.float().softmax(dim=1).topk(min(self.listed, len(self.classes)))
+
+    def whole_scores(self, photo_ids: ArrayLike, logits: Tensor) -> WholeScores:
+        """In double precision, in which even a very unlikely class has a score above 0."""
+        scores = logits.cpu().double().softmax(dim=1).numpy()
+        return WholeScores(np.asarray(photo_ids, np.int64), self.classes.to_numpy(), scores, self.listed)
 
     def load(self, model: nn.Module, epoch: int) -> None:
         try:

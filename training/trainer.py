@@ -3,7 +3,9 @@
 from functools import cache, cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
+import torch
 
 from divshift import progress
 from divshift.config import TOP_CLASSES, Config
@@ -11,6 +13,7 @@ from divshift.config_file import read_preset
 from divshift.io import files
 from divshift.photos.images import DECODING
 from divshift.stats.task import Task
+from divshift.stats.whole_scores import Ids, Reading, ScoresAt, WholeScores
 from divshift.store import Release
 from divshift.store.schemas import PREDICTIONS
 from divshift.training import loop
@@ -21,6 +24,9 @@ from divshift.training.photos.learners import FineTuner, Probe
 from divshift.training.places.learner import PlaceLearner, Places
 from divshift.training.run import Run
 from divshift.training.weights import weights_name
+
+# It is in the name of results, so that they never mix with those of remedies that reweighed a cut list.
+ADJUSTED_OVER = "every class"
 
 
 class Trainer:
@@ -55,7 +61,7 @@ class Trainer:
     @property
     def identity(self) -> object:
         prior = None if self.config.training.of_places else self._prior_config.training.recipe
-        return self.made_from, prior
+        return self.made_from, prior, ADJUSTED_OVER
 
     @cached_property
     def embeddings(self) -> Embeddings:
@@ -69,7 +75,7 @@ class Trainer:
     @property
     def _prior_config(self) -> Config:
         recipe = self.config.recipes.get("covariates") or read_preset("nawc")["recipes"]["covariates"]
-        return self.config.with_training(**recipe | {"frozen": False})
+        return self.config.with_training(**recipe | {"frozen": False, "inputs": "covariates"})
 
     def run_for(self, task: Task) -> Run:
         return Run(self.release, self.config, task, self.made_from)
@@ -83,10 +89,7 @@ class Trainer:
         lacking = photos.select("photo_id").join(predictions, on="photo_id", how="anti")
         self.machine.wait()
         if len(lacking):
-            learner = self.trained(run)
-            if photos is task.unlabelled:
-                self.stream().pack_unlabelled(photos, self.machine)
-            prepared = learner.prepare(lacking, reused=False)
+            learner, prepared = self._ready_to_score(run, photos, lacking)
             with progress.step(f"Scoring {len(lacking):,} photos", minor=True):
                 scored = loop.predict(run, learner, prepared, self.machine)
             new = scored.with_columns(run=pl.lit(run.name)).select(list(PREDICTIONS))
@@ -96,11 +99,43 @@ class Trainer:
             predictions = pl.concat([predictions, new])
         return run.name, predictions.sort("photo_id")
 
-    def predict_at(self, task: Task, points: pl.DataFrame) -> pl.DataFrame:
-        """For places that are not in the release. `points` has their coordinates and raster values."""
+    def read(self, task: Task, photos: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+        """Score the photos anew, and put together what `reading` keeps of each block. Nothing is stored."""
         run = self.run_for(task)
-        numbered = self.places.with_covariates(points.with_columns(photo_id=pl.int_range(pl.len())))
-        return loop.predict(run, self.trained(run), numbered, self.machine)
+        learner, prepared = self._ready_to_score(run, photos, photos.select("photo_id"))
+        with progress.step(f"Scoring {len(photos):,} photos", minor=True):
+            return loop.read(run, learner, prepared, self.machine, reading)
+
+    def at_observations(self, task: Task, photos: pl.DataFrame) -> ScoresAt:
+        """For a model of places. `photos` has the `observation` of each `photo_id`."""
+        observations = self.places.table.rename({"photo_id": "observation"})
+        return self._at(task, photos.select("photo_id", "observation").join(observations, on="observation"))
+
+    def at_points(self, task: Task, points: pl.DataFrame) -> ScoresAt:
+        """For places that are not in the release. `points` has the coordinates and raster values of each `photo_id`."""
+        return self._at(task, self.places.with_covariates(points))
+
+    def _at(self, task: Task, places: pl.DataFrame) -> ScoresAt:
+        """The function waits for no other rank, so each may call it on its own share of some photos."""
+        run = self.run_for(task)
+        model = self.trained(run).model.eval()
+        places = places.sort("photo_id")
+        all_ids = places["photo_id"].to_numpy()
+        covariates = places["covariates"].to_numpy()
+
+        def scores_at(photo_ids: Ids) -> WholeScores:
+            values = torch.from_numpy(covariates[np.searchsorted(all_ids, photo_ids)])
+            with torch.inference_mode():
+                return run.whole_scores(photo_ids, model((values.to(self.machine.device), None)))
+
+        return scores_at
+
+    def _ready_to_score(self, run: Run, asked: pl.DataFrame, ids: pl.DataFrame) -> tuple[loop.Learner, pl.DataFrame]:
+        """The trained model, and its rows for `ids`, which are some or all of the photos that were `asked` for."""
+        learner = self.trained(run)
+        if asked is run.task.unlabelled:
+            self.stream().pack_unlabelled(asked, self.machine)
+        return learner, learner.prepare(ids, reused=False)
 
     def trained(self, run: Run) -> loop.Learner:
         if self.latest and self.latest[0] == run.name:

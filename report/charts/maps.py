@@ -115,10 +115,16 @@ def maps(database: Database) -> Iterator[Chart]:
 
 
 def _ranges(database: Database) -> Iterator[Chart]:
-    query = "SELECT species, run, cell_km, count(*) > count(probability) FROM ranges WHERE release = ? GROUP BY ALL"
-    for species, run, cell_km, is_masked in database.frame(f"{query} ORDER BY ALL", [database.release.name]).rows():
+    # A softmax gives no exact 0. A range that has one was read from a list of each cell's best classes.
+    query = """
+        SELECT species, run, cell_km, count(*) > count(probability), bool_or(probability = 0)
+        FROM ranges WHERE release = ? GROUP BY ALL ORDER BY ALL
+    """
+    for species, run, cell_km, is_masked, is_cut in database.frame(query, [database.release.name]).rows():
         caption = f"Run {run}'s chance that an observation made here is of this species, among those that it knows."
         caption += " It is blank where a layer is outside the range that it trained on." if is_masked else ""
+        if is_cut:
+            caption += " This map is out of date: it shows 0 where the chance is only small. Run divshift range again."
         wanted = {"release": database.release.name, "species": species, "run": run}
         tests = [f"{column} = {literal(value)}" for column, value in wanted.items()]
         rows = f"ranges WHERE {' AND '.join(tests)} AND cell_km IS NOT DISTINCT FROM {cell_km or 'NULL'}"

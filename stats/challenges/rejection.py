@@ -15,6 +15,7 @@ from scipy.stats import rankdata
 from divshift.config import StudyConfig
 from divshift.stats.calibration import MIN_CALIBRATION_PHOTOS, log_scores, matrix, ranked_again
 from divshift.stats.intervals import Floats
+from divshift.stats.whole_scores import WholeScores
 
 PENALTY = 0.1
 # What says that a species is known, and the say of each. `benchmarks/open_set.py` compares this rule with others.
@@ -48,17 +49,20 @@ class Rejection:
         slope, intercept = minimize(loss, [1, 0], bounds=[(0.01, None), (None, None)]).x
         slopes = direction * slope / unit
         rule = cls(_naming_weights(_evidence(rows), own), slopes, intercept - middle @ slopes)
-        return replace(rule, threshold=float(np.quantile(rule.calibrate(rows)["known"], 1 - study.keep_known)))
+        return replace(rule, threshold=float(np.quantile(rule.known(rows), 1 - study.keep_known)))
 
-    def named(self, predictions: pl.DataFrame, total: Floats | float = 1) -> pl.DataFrame:
-        """Calibrated `classes` and `scores`, which add up to the total."""
-        scores = softmax(_evidence(predictions) @ self.weights, axis=1) * np.reshape(total, (-1, 1))
-        return ranked_again(predictions.drop(SIGNS), scores)
+    def known(self, predictions: pl.DataFrame) -> Floats:
+        """Each photo's chance of being of a known species."""
+        return expit(_signs(predictions) @ self.slopes + self.intercept)
 
-    def calibrate(self, predictions: pl.DataFrame) -> pl.DataFrame:
-        """Add `known`, the chance that the species is a known one. The scores then add up to it."""
-        known = expit(_signs(predictions) @ self.slopes + self.intercept)
-        return self.named(predictions, known).with_columns(known=known)
+    def named(self, block: WholeScores, likeness: Floats) -> WholeScores:
+        """Calibrated scores, given that the species is a known one. `likeness` is to every class."""
+        of_scores, of_likeness = self.weights
+        return replace(block, scores=softmax(of_scores * block.logs + of_likeness * likeness, axis=1))
+
+    def among_listed(self, predictions: pl.DataFrame) -> pl.DataFrame:
+        """Calibrated `classes` and `scores`, given that the truth is listed. They serve to fit by."""
+        return ranked_again(predictions.drop(SIGNS), softmax(_evidence(predictions) @ self.weights, axis=1))
 
     @property
     def accepts(self) -> pl.Expr:
@@ -92,23 +96,6 @@ def _naming_weights(evidence: Floats, own: np.ndarray) -> Floats:
 
     weights = np.array([sharpness(evidence[:, :, kind]) for kind in range(2)])
     return weights * sharpness(evidence @ weights)
-
-
-def pooled(predictions: pl.DataFrame, observations: pl.DataFrame) -> pl.DataFrame:
-    """Give each photo the mean over the photos of its `observation`."""
-    rows = predictions.join(observations.select("photo_id", "observation"), on="photo_id")
-    listed = len(rows["classes"][0])
-    means = (
-        rows.with_columns(photos=pl.len().over("observation"))
-        .explode("classes", "scores")
-        .group_by("observation", "classes")
-        .agg((pl.col("scores") / pl.col("photos")).sum())
-        .sort("scores", "classes", descending=[True, False])
-        .group_by("observation")
-        .agg(pl.col("classes", "scores").head(listed))
-    )
-    known = rows.select("photo_id", "observation", pl.col("known").mean().over("observation"))
-    return known.join(means, on="observation", maintain_order="left").drop("observation")
 
 
 def auroc(scores: Floats, is_positive: np.ndarray) -> float | None:

@@ -5,23 +5,17 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp, softmax
 
 from divshift import progress
 from divshift.config import Config
 from divshift.query.partitions import TRAIN
-from divshift.stats.calibration import (
-    MIN_CALIBRATION_PHOTOS,
-    fit_temperature,
-    log_scores,
-    matrix,
-    ranked_again,
-    softened,
-)
-from divshift.stats.intervals import Floats
+from divshift.stats.calibration import MIN_CALIBRATION_PHOTOS, fit_temperature, log_scores, matrix, ranked_again
 from divshift.stats.remedies.remedy import Adjustment, Fitted, Remedy
 from divshift.stats.task import Loss, Task
+from divshift.stats.whole_scores import WholeScores
+
+TAUS = np.linspace(0, 1, 101)
 
 
 @dataclass(frozen=True)
@@ -51,7 +45,10 @@ class LogitAdjusted(Remedy):
     def adjustment(self, fitted: Fitted) -> Adjustment:
         frequencies = Frequencies(fitted.task)
         tau = _likeliest_tau(fitted, frequencies) if self.tau is None else self.tau
-        return lambda photos, predictions: frequencies.weigh(predictions, 1 - tau)
+        if tau == 1:
+            return lambda photos, predictions: predictions
+        log_factors = (1 - tau) * frequencies.logs
+        return lambda photos, predictions: fitted.adjusted(photos, lambda block: block.reweighed(log_factors))
 
 
 class Frequencies:
@@ -59,14 +56,12 @@ class Frequencies:
         self.labels, counts = np.unique(task.photos.filter(TRAIN)["label"], return_counts=True)
         self.logs = np.log(counts / counts.sum())
 
-    def of(self, predictions: pl.DataFrame) -> Floats:
-        """The log for each listed class."""
-        return self.logs[np.searchsorted(self.labels, matrix(predictions["classes"]))]
-
-    def weigh(self, predictions: pl.DataFrame, power: float) -> pl.DataFrame:
-        if not power or predictions.is_empty():
+    def restore(self, predictions: pl.DataFrame) -> pl.DataFrame:
+        """The chances among the listed classes, for a model that expects the mix that it trained on."""
+        if predictions.is_empty():
             return predictions
-        return ranked_again(predictions, softmax(log_scores(predictions) + power * self.of(predictions), axis=1))
+        listed = self.logs[np.searchsorted(self.labels, matrix(predictions["classes"]))]
+        return ranked_again(predictions, softmax(log_scores(predictions) + listed, axis=1))
 
 
 def _likeliest_tau(fitted: Fitted, frequencies: Frequencies) -> float:
@@ -75,13 +70,16 @@ def _likeliest_tau(fitted: Fitted, frequencies: Frequencies) -> float:
     if task.unlabelled is None or len(task.unlabelled) < MIN_CALIBRATION_PHOTOS:
         return 1
     validation, held_out = fitted.held_out()
-    temperature = fit_temperature(validation, frequencies.weigh(held_out, 1))
-    as_at_home = softened(frequencies.weigh(fitted.predictor.predict(task, task.unlabelled)[1], 1), temperature)
-    scores, listed = log_scores(as_at_home), frequencies.of(as_at_home)
+    temperature = fit_temperature(validation, frequencies.restore(held_out))
+    # For each class and tau: its share of the mix that tau stands for, over its share in training.
+    log_mixes = np.outer(frequencies.logs, 1 - TAUS)
+    changes = np.exp(log_mixes - logsumexp(log_mixes, axis=0) - frequencies.logs[:, None])
 
-    def surprise(tau: float) -> float:
-        return logsumexp((1 - tau) * frequencies.logs) - logsumexp(scores - tau * listed, axis=1).mean()
+    def log_likelihoods(block: WholeScores) -> pl.DataFrame:
+        as_at_home = block.reweighed(frequencies.logs / temperature, temperature)
+        return pl.DataFrame({"tau": TAUS, "log_likelihood": np.log(as_at_home.scores @ changes).sum(axis=0)})
 
-    tau = float(minimize_scalar(surprise, bounds=(0, 1), method="bounded").x)
-    progress.say(f"Logit adjustment of {task.title}: tau is {tau:.2f}, by {len(scores):,} unlabelled photos.")
-    return tau
+    totals = fitted.predictor.read(task, task.unlabelled, log_likelihoods).group_by("tau").sum()
+    tau = totals.sort("log_likelihood", "tau")["tau"][-1]
+    progress.say(f"Logit adjustment of {task.title}: tau is {tau:.2f}, by {len(task.unlabelled):,} unlabelled photos.")
+    return float(tau)

@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from divshift.query.partitions import TRAIN
-from divshift.stats.calibration import MIN_CALIBRATION_PHOTOS, fit_temperature, matrix, ranked_again, softened
+from divshift.stats.calibration import MIN_CALIBRATION_PHOTOS, fit_temperature, matrix, softened
 from divshift.stats.intervals import Floats, Sample
 from divshift.stats.remedies.remedy import Adjustment, Fitted, Remedy
 
@@ -27,7 +27,13 @@ class MixCorrected(Remedy):
 
     def adjustment(self, fitted: Fitted) -> Adjustment:
         correction = MixCorrection(fitted.task.photos.filter(TRAIN)["label"], *fitted.held_out())
-        return lambda photos, predictions: correction.apply(predictions)
+
+        def corrected(photos: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFrame:
+            if (log_factors := correction.log_factors(predictions)) is None:
+                return predictions
+            return fitted.adjusted(photos, lambda block: block.reweighed(log_factors, correction.temperature))
+
+        return corrected
 
 
 @dataclass(frozen=True)
@@ -83,15 +89,15 @@ class MixCorrection:
         self.validation = validation.join(held_out, on="photo_id", maintain_order="left")
         self.truth = np.searchsorted(self.labels, self.validation["label"].to_numpy())
 
-    def apply(self, predictions: pl.DataFrame) -> pl.DataFrame:
-        """Rank each photo's listed classes again, as far as the validation photos show that it would help."""
+    def log_factors(self, predictions: pl.DataFrame) -> Floats | None:
+        """For each class, as far as the validation photos show that it would help. None if they do not."""
         if min(len(self.validation), len(predictions)) < MIN_CALIBRATION_PHOTOS:
-            return predictions
-        calibrated = softened(predictions, self.temperature)
-        held_out, new = self._listed(self.validation), self._listed(calibrated)
+            return None
+        held_out = self._listed(self.validation)
+        new = self._listed(softened(predictions, self.temperature))
         if not (strength := self._supported_strength(held_out, new)):
-            return predictions
-        return ranked_again(calibrated, new.weighted(Shift.estimate(held_out, self.truth, new).factors ** strength))
+            return None
+        return strength * np.log(Shift.estimate(held_out, self.truth, new).factors)
 
     def _listed(self, rows: pl.DataFrame) -> Listed:
         return Listed(len(self.labels), np.searchsorted(self.labels, matrix(rows["classes"])), matrix(rows["scores"]))

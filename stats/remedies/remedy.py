@@ -7,7 +7,8 @@ import polars as pl
 
 from divshift.config import Config, Training
 from divshift.query.partitions import TRAIN, VALIDATION
-from divshift.stats.task import Loss, Predictor, Task
+from divshift.stats.task import Loss, Model, Task
+from divshift.stats.whole_scores import WholeScores
 
 PLAIN = "none"
 
@@ -18,7 +19,7 @@ Adjustment = Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame]  # From photos
 class Fitted:
     """A trained model."""
 
-    predictor: Predictor
+    predictor: Model
     task: Task
 
     def held_out(self) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -26,6 +27,10 @@ class Fitted:
         known = pl.col("label").is_in(self.task.photos.filter(TRAIN)["label"].unique().implode())
         validation = self.task.photos.filter(VALIDATION, known)
         return validation, self.predictor.predict(self.task, validation)[1]
+
+    def adjusted(self, photos: pl.DataFrame, adjust: Callable[[WholeScores], WholeScores]) -> pl.DataFrame:
+        """Its predictions once every class's score is adjusted, so that one that it did not list can rise."""
+        return self.predictor.read(self.task, photos, lambda block: adjust(block).listed()).sort("photo_id")
 
 
 class Remedy:

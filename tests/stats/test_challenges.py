@@ -102,5 +102,5 @@ def test_new_photos_of_known_species_are_kept_as_validation_ones_are(size):
         )
 
     rules = [Rejection.fit(rows, rows.drop("label"), study) for rows in map(evidence, [size] * 40)]
-    kept = np.mean([rule.calibrate(evidence(1000)).select(rule.accepts.mean()).item() for rule in rules])
+    kept = np.mean([np.mean(rule.known(evidence(1000)) >= rule.threshold) for rule in rules])
     assert kept == pytest.approx(0.95 - 1 / size, abs=0.02)

@@ -7,7 +7,7 @@ import pytest
 from divshift.stats.calibration import fit_temperature
 from divshift.stats.metrics import Scores, rank_of_truth
 from divshift.stats.remedies.mix_corrected import MixCorrection
-from tests.simulation import STUDY, classified, long_tail, training_labels
+from tests.simulation import STUDY, as_whole, classified, long_tail, training_labels
 
 TOP_1 = STUDY.model_copy(update={"top": [1]})
 MIX = long_tail(20)
@@ -16,6 +16,12 @@ LABELS = training_labels(MIX)["label"]
 
 def top1(truth, predictions):
     return (rank_of_truth(truth, predictions)["rank"] == 1).mean()
+
+
+def corrected_by(correction, predictions):
+    if (log_factors := correction.log_factors(predictions)) is None:
+        return predictions
+    return as_whole(predictions).reweighed(log_factors, correction.temperature).listed()
 
 
 def split_of_diff(in_domain, shifted):
@@ -34,7 +40,7 @@ def test_a_change_of_species_is_put_down_to_the_mix_and_corrected():
 
     assert row["cause"] == "mix"
 
-    corrected = MixCorrection(LABELS, *in_domain).apply(predictions)
+    corrected = corrected_by(MixCorrection(LABELS, *in_domain), predictions)
     knowing_the_mix = top1(*classified(random, 20_000, MIX[::-1], MIX[::-1], 1.5))
     assert top1(truth, predictions) + 0.1 < top1(truth, corrected) == pytest.approx(knowing_the_mix, abs=0.015)
 
@@ -67,7 +73,7 @@ def test_the_correction_costs_nothing_where_the_mix_has_not_changed(photos, expe
     for _ in range(15):
         correction = MixCorrection(LABELS, *classified(random, photos // 2, MIX, expected_mix, 2))
         truth, predictions = classified(random, photos, MIX, expected_mix, new_signal)
-        gains.append(top1(truth, correction.apply(predictions)) - top1(truth, predictions))
+        gains.append(top1(truth, corrected_by(correction, predictions)) - top1(truth, predictions))
     assert np.mean(gains) > -0.004
 
 

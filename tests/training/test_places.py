@@ -4,14 +4,19 @@ import numpy as np
 import polars as pl
 import pytest
 import rasterio
+import torch
 from pyproj import Geod, Transformer
 from rasterio.warp import transform
 from sklearn.ensemble import RandomForestClassifier
 
 import divshift
+from divshift.commands.places import species_range, with_covariates
 from divshift.config import Split
 from divshift.photos.patch_format import decode_patch
 from divshift.stats.challenges.geolifeclef import accuracies
+from divshift.store import Store
+from divshift.training.run import find_run
+from divshift.training.trainer import Trainer
 from divshift.udfs.building.splits import grid_cell
 from tests.inputs import write_raster
 
@@ -187,3 +192,30 @@ def test_a_range_is_mapped_and_bias_pairs_apply_to_places(cli, store, tmp_path):
     is_new = ((warmth < least) | (warmth > most)).filled(False)
     assert 0 < is_new.sum() <= mapped["probability"].null_count() < len(mapped) * 0.8
     assert not mapped["probability"].filter(is_new).count()
+
+
+def test_a_range_is_the_models_softmax_even_where_it_would_not_list_the_species(cli, fresh, monkeypatch):
+    cli("train", "random", "--recipe=covariates", "--store", fresh)
+    benchmark = divshift.open(fresh)
+    run = benchmark.frame("SELECT max(run) FROM results").item()
+    label, species = benchmark.frame("SELECT species_id, species FROM species ORDER BY observations, 1").row(0)
+    monkeypatch.setattr("divshift.training.run.TOP_CLASSES_AT_A_PLACE", 2)
+    found = species_range(species, fresh, run, cell_km=50)
+    cells = found.rows.drop_nulls("probability")
+
+    release, config, task = find_run(Store(fresh), run, of_places=True)
+    trainer = Trainer(release, config)
+    model = trainer.trained(trainer.run_for(task)).model.eval()
+    inputs = with_covariates(release, cells).select("longitude", "latitude", *release.covariates).cast(pl.Float32)
+    with torch.no_grad():
+        softmax = model((inputs.to_torch(), None)).softmax(dim=1).numpy()
+    expected = softmax[:, trainer.run_for(task).classes.index_of(label)]
+    assert ((softmax > expected[:, None]).sum(axis=1) >= 2).mean() > 0.5
+    assert cells["probability"].to_numpy() == pytest.approx(expected, rel=1e-3)
+    assert "out of date" not in found.report.read_text()
+
+    stored = next(fresh.glob(f"ranges/*/{label}-{run}-50km.parquet"))
+    is_likely = pl.col("probability") > pl.col("probability").median()
+    pl.read_parquet(stored).with_columns(pl.col("probability") * is_likely).write_parquet(stored)
+    cli("report", "--store", fresh)
+    assert "This map is out of date" in found.report.read_text()

@@ -1,13 +1,22 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pytest
 from PIL import ExifTags, Image
+from upath import UPath
 
 import divshift
 from divshift.cli.main import main
+from divshift.photos.folder import PhotoFolder
+from divshift.stats.calibration import matrix
+from divshift.store import Store
 from divshift.synthetic.photos import draw_flower
+from divshift.training.open_set.naming import predict_folder
+from divshift.training.open_set.recogniser import Recogniser
+from divshift.training.run import find_run
+from divshift.training.trainer import Trainer
 
 XML = """<?xml version="1.0" encoding="UTF-8"?>
 <Image><ObservationId>{}</ObservationId><MediaId>{}</MediaId><Vote>4</Vote><Content>Flower</Content>{}
@@ -82,6 +91,21 @@ def test_predict_names_rejects_and_flags(plantclef, cli, tmp_path):
     assert len(first) == 4
     assert len(lines) == 4 * 42  # The rejected have theirs too.
     assert first.equals(second)
+
+
+@pytest.mark.parametrize("pool", [False, True])
+def test_a_probability_does_not_depend_on_how_many_classes_are_listed(plantclef, tmp_path, pool):
+    folder = PhotoFolder.at(UPath(write_plantclef(tmp_path / "test", np.arange(8) % 4, labelled=False)))
+    release, config, task = find_run(Store(plantclef), "random", of_places=False)
+    recogniser = Recogniser(Trainer(release, config), task)
+    # Weak weights leave much of the probability outside a short list. With no slopes, every photo is as well known.
+    recogniser.rejection = replace(recogniser.rejection, weights=np.array([0.1, 0]), slopes=np.zeros(2), intercept=0)
+    whole = matrix(predict_folder(recogniser, folder, lambda points: points, pool)["scores"])
+    recogniser.run.listed = 2
+    cut = matrix(predict_folder(recogniser, folder, lambda points: points, pool)["scores"])
+    assert whole.sum(axis=1) == pytest.approx(0.5)
+    assert whole[:, 2:].sum() > 0.1 * whole.sum()
+    assert cut == pytest.approx(whole[:, :2], rel=1e-4)
 
 
 def test_a_run_file_scores_as_the_open_set_study_says(plantclef, cli, tmp_path):

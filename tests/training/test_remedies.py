@@ -56,6 +56,11 @@ class Heads:
         run.load(learner.model, run.best_epoch)
         return run.name, loop.predict(run, learner, learner.prepare(photos, False), self.machine)
 
+    def read(self, task, photos, reading):
+        learner = Probe(run := self.run_for(task), self.training, self.features, self.machine)
+        run.load(learner.model, run.best_epoch)
+        return loop.read(run, learner, learner.prepare(photos, False), self.machine, reading)
+
 
 def gain(store, remedy, seed, home, away):
     """The shifted side's test photos, with what a remedy `gained` over the plain model on each."""

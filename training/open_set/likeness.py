@@ -47,12 +47,16 @@ class Likeness:
         parts = (part.float().contiguous() for part in (within, means @ within, overall, mean @ overall))
         return cls(*parts, examples=examples, counts=counts.float())  # type: ignore[misc]
 
-    def of(self, features: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
-        """Each photo's likeness and closeness to its own list of classes."""
+    def to_every_class(self, features: Tensor) -> Tensor:
+        """Each photo's likeness."""
         directions = normalize(features)
-        from_each = torch.cdist(directions @ self.within, self.centres).gather(1, classes)
-        likeness = torch.cdist(directions @ self.overall, self.middle) ** 2 - from_each**2
+        from_each = torch.cdist(directions @ self.within, self.centres)
+        return torch.cdist(directions @ self.overall, self.middle) ** 2 - from_each**2
+
+    def closeness(self, features: Tensor, classes: Tensor) -> Tensor:
+        """Each photo's closeness to its own list of classes."""
+        directions = normalize(features)
         parts = zip(directions.split(PHOTOS_AT_ONCE), classes.split(PHOTOS_AT_ONCE), strict=True)
         cosines = (torch.einsum("pcew,pw->pce", self.examples[listed].float(), own) for own, listed in parts)
         nearest = torch.cat([each.topk(NEIGHBOURS).values.sum(dim=2) for each in cosines])
-        return likeness, nearest / self.counts[classes].clamp(max=NEIGHBOURS)
+        return nearest / self.counts[classes].clamp(max=NEIGHBOURS)

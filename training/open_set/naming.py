@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Collection
 
+import numpy as np
 import polars as pl
 
 from divshift import progress
 from divshift.photos.folder import PhotoFolder
-from divshift.query.partitions import VALIDATION, as_places
-from divshift.stats.challenges.rejection import pooled
-from divshift.stats.remedies.place_prior import fit_prior
-from divshift.stats.task import Task
+from divshift.query.partitions import VALIDATION
+from divshift.stats.challenges.pooling import gathering
+from divshift.stats.intervals import Floats
+from divshift.stats.remedies.place_prior import fit_prior, task_of_places
+from divshift.stats.whole_scores import WholeScores
 from divshift.training.open_set.recogniser import Recogniser
 
 UNKNOWN, UNREADABLE = "unknown", "unreadable"
@@ -19,17 +21,31 @@ def predict_folder(
     recogniser: Recogniser, folder: PhotoFolder, add_covariates: Callable[[pl.DataFrame], pl.DataFrame], pool: bool
 ) -> pl.DataFrame:
     """Calibrated `classes`, `scores` and `known` for each photo that can be read."""
-    predictions = recogniser.rejection.calibrate(recogniser.evidence_of(folder))
-    points = predictions.select("photo_id").join(folder.rows, on="photo_id").drop_nulls(["latitude", "longitude"])
-    if len(points):
-        task, of_places = recogniser.run.task, recogniser.trainer.of_places
-        held_out = recogniser.rejection.named(recogniser.held_out)
-        prior, _ = fit_prior(of_places, task, task.photos.filter(VALIDATION), held_out)
-        progress.say(f"On validation photos the place earns a weight of {prior.strength:.2f}, where 1 is full")
-        at_places = of_places.predict_at(Task(task.title, as_places(task.photos), task.seed), add_covariates(points))
-        placed = points.select("photo_id").join(predictions, on="photo_id", maintain_order="left")
-        predictions = pl.concat([prior.apply(placed, at_places), predictions.join(points, on="photo_id", how="anti")])
-    return pooled(predictions, folder.rows) if pool else predictions
+    points = folder.rows.drop_nulls(["latitude", "longitude"])
+    log_prior = _prior_at(recogniser, add_covariates(points)) if len(points) else None
+    gathered = gathering(folder.rows, pool)
+    for look in recogniser.look_at(folder):
+        gathered.add(*recogniser.calibrated(look, log_prior(look.whole) if log_prior else None))
+    return gathered.predictions()
+
+
+def _prior_at(recogniser: Recogniser, points: pl.DataFrame) -> Callable[[WholeScores], Floats]:
+    """The log of the factor for each photo of a block and each class. It is 0 for a photo with no place."""
+    task = recogniser.run.task
+    of_places = recogniser.trainer.of_places
+    held_out = recogniser.rejection.among_listed(recogniser.held_out)
+    prior = fit_prior(of_places, task, task.photos.filter(VALIDATION), held_out)
+    progress.say(f"On validation photos the place earns a weight of {prior.strength:.2f}, where 1 is full")
+    at = of_places.at_points(task_of_places(task), points)
+    placed_ids = points["photo_id"].to_numpy()
+
+    def log_prior(block: WholeScores) -> Floats:
+        is_placed = np.isin(block.photo_ids, placed_ids)
+        log_factors = np.zeros_like(block.scores)
+        log_factors[is_placed] = prior.log_factors(at(block.photo_ids[is_placed]))
+        return log_factors
+
+    return log_prior
 
 
 def named(

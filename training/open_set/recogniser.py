@@ -1,6 +1,7 @@
 """A trained model of photos that also knows when it does not know."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 
@@ -15,11 +16,22 @@ from divshift.io import files
 from divshift.photos.folder import PhotoFolder
 from divshift.stats.calibration import MIN_CALIBRATION_PHOTOS
 from divshift.stats.challenges.rejection import Rejection
+from divshift.stats.intervals import Floats
 from divshift.stats.task import Task
+from divshift.stats.whole_scores import WholeScores
 from divshift.training.data.batches import Batch
 from divshift.training.open_set.likeness import EXAMPLES_A_CLASS, Likeness
 from divshift.training.photos.learners import FineTuner, Probe
 from divshift.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Look:
+    """What the model makes of a batch of photos."""
+
+    whole: WholeScores
+    likeness: Floats  # To every class.
+    evidence: pl.DataFrame  # Each photo's top `classes`, their `scores`, and its `likeness` and `closeness` to each.
 
 
 class Recogniser:
@@ -33,43 +45,50 @@ class Recogniser:
         learner = trainer.trained(self.run)
         assert isinstance(learner, FineTuner | Probe)
         self.learner = learner
+        # It is fitted now, since fitting looks at photos, which must not happen in the midst of another look.
+        self.rejection = Rejection.fit(self.run.validation, self.held_out, trainer.config.study)
 
     @cached_property
     def held_out(self) -> pl.DataFrame:
         """The evidence for the validation photos. It is kept with the run, as the likeness is."""
         path = self.run.folder / "evidence.parquet"
         if not path.exists():
-            files.write_parquet(path, self.evidence_in_store(self.run.validation))
+            files.write_parquet(path, pl.concat(look.evidence for look in self.look_in_store(self.run.validation)))
         return files.read_parquet(path)
 
-    @cached_property
-    def rejection(self) -> Rejection:
-        return Rejection.fit(self.run.validation, self.held_out, self.trainer.config.study)
+    def look_in_store(self, photos: pl.DataFrame) -> Iterator[Look]:
+        return self._looks(self._stored(photos))
 
-    def evidence_in_store(self, photos: pl.DataFrame) -> pl.DataFrame:
-        return self._evidence(self._stored(photos))
-
-    def evidence_of(self, folder: PhotoFolder) -> pl.DataFrame:
+    def look_at(self, folder: PhotoFolder) -> Iterator[Look]:
         recipe = self.trainer.config.training
         photos = folder.read(at_least=round(recipe.image_size / recipe.crop_share))
-        return self._evidence(self.learner.batches_of(photos, self.learner.batch_size))
+        return self._looks(self.learner.batches_of(photos, self.learner.batch_size))
 
-    def _evidence(self, batches: Iterable[Batch]) -> pl.DataFrame:
-        """Each photo's top `classes`, their softmax `scores`, and its `likeness` and `closeness` to each."""
-        likenesses, labels, frames = self._likeness, self.run.classes.to_numpy(), []
+    def calibrated(self, look: Look, log_prior: Floats | None = None) -> tuple[WholeScores, Floats]:
+        """The scores of every class, and the chance that the species is a known one, which they add up to."""
+        named = self.rejection.named(look.whole, look.likeness)
+        if log_prior is not None:
+            named = named.reweighed(log_prior)
+        known = self.rejection.known(look.evidence)
+        return replace(named, scores=named.scores * known[:, None]), known
+
+    def _looks(self, batches: Iterable[Batch]) -> Iterator[Look]:
+        likenesses = self._likeness
+        labels = self.run.classes.to_numpy()
         with progress.step("Looking at photos", minor=True):
             for batch in batches:
-                features, logits = self._look(batch)
+                features, logits = self._forward(batch)
                 scores, indexes = self.run.best_classes(logits)
-                likeness, closeness = likenesses.of(features, indexes)
-                columns = {
+                likeness = likenesses.to_every_class(features)
+                lists = {
                     "classes": labels[indexes.numpy()],
                     "scores": scores.numpy(),
-                    "likeness": likeness.numpy(),
-                    "closeness": closeness.numpy(),
+                    "likeness": likeness.gather(1, indexes).numpy(),
+                    "closeness": likenesses.closeness(features, indexes).numpy(),
                 }
-                frames.append(pl.DataFrame({"photo_id": batch.photo_ids, **columns}))
-        return pl.concat(frames).with_columns(pl.exclude("photo_id").arr.to_list())
+                evidence = pl.DataFrame({"photo_id": batch.photo_ids, **lists})
+                evidence = evidence.with_columns(pl.col(list(lists)).arr.to_list())
+                yield Look(self.run.whole_scores(batch.photo_ids, logits), likeness.double().numpy(), evidence)
 
     @cached_property
     def _likeness(self) -> Likeness:
@@ -79,7 +98,7 @@ class Recogniser:
             examples = shuffled.group_by("target").head(EXAMPLES_A_CLASS).sort("photo_id")
             targets = dict(examples.select("photo_id", "target").iter_rows())
             batches = (
-                (self._look(batch)[0], torch.tensor([targets[photo_id] for photo_id in batch.photo_ids]))
+                (self._forward(batch)[0], torch.tensor([targets[photo_id] for photo_id in batch.photo_ids]))
                 for batch in self._stored(examples)
             )
             first = next(batches)
@@ -90,7 +109,7 @@ class Recogniser:
     def _stored(self, photos: pl.DataFrame) -> Iterable[Batch]:
         return self.learner.batches(self.learner.prepare(photos, reused=False), self.learner.batch_size, None)
 
-    def _look(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """What goes into the classifier, and what comes out."""
         seen: list[Tensor] = []
         hook = self.learner.classifier.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))

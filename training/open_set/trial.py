@@ -1,7 +1,8 @@
 """PlantCLEF's task on a release: some species are held out of training, and should be rejected."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 import polars as pl
 
@@ -11,12 +12,13 @@ from divshift.identity import Decides, digest, settings
 from divshift.photos.folder import PhotoFolder
 from divshift.query.partitions import FETCHED, TEST, require_fetched
 from divshift.stats.challenges.plantclef import mean_average_precisions
-from divshift.stats.challenges.rejection import SIGNS, auroc, pooled
+from divshift.stats.challenges.pooling import gathering
+from divshift.stats.challenges.rejection import auroc
 from divshift.stats.remedies.remedy import PLAIN
 from divshift.stats.results import Experiment, ResultsName, store_results
 from divshift.stats.study import OPEN_SET, Study
 from divshift.stats.task import Task
-from divshift.training.open_set.recogniser import Recogniser
+from divshift.training.open_set.recogniser import Look, Recogniser
 from divshift.training.trainer import Trainer
 
 
@@ -62,18 +64,17 @@ def run_trial(study: Study, trainer: Trainer, trial: Trial) -> TrialResult:
     )
     if not truth["true_class"].count():
         raise InputError(f"{trial.test}: it has no test photos of the species that were trained on. Hold out fewer.")
-    evidence = recogniser.evidence_in_store(tested)
+    looks = recogniser.look_in_store(tested)
     if trial.strangers:
-        evidence = pl.concat([evidence, recogniser.evidence_of(trial.strangers)])
+        looks = chain(looks, recogniser.look_at(trial.strangers))
         strangers = trial.strangers.rows.select(
             "photo_id", "observation", image=pl.format("other:{}", -pl.col("photo_id"))
         )
-        truth = pl.concat([truth, strangers.join(evidence, on="photo_id", how="semi")], how="diagonal")
+        truth = pl.concat([truth, strangers], how="diagonal")
+    plain, calibrated = _predictions(recogniser, looks, truth, trial.pool)
+    if trial.strangers:
+        truth = truth.filter(~pl.col("photo_id").is_in(list(trial.strangers.unreadable)))
 
-    plain = evidence.drop(SIGNS).with_columns(known=pl.col("scores").list.first())
-    calibrated = recogniser.rejection.calibrate(evidence)
-    if trial.pool:
-        plain, calibrated = pooled(plain, truth), pooled(calibrated, truth)
     results, sizes = [], {"train_photos": len(recogniser.run.train), "photos": len(truth)}
     sizes |= {"in_domain_photos": truth["true_class"].count(), "species": truth["true_class"].drop_nulls().n_unique()}
     sizes |= {"left_out": unseen.left_out, "copies": unseen.copies, "revisits": unseen.revisits}
@@ -88,6 +89,18 @@ def run_trial(study: Study, trainer: Trainer, trial: Trial) -> TrialResult:
         experiment = Experiment(OPEN_SET, trial.train, trial.test, seed, f"{method} pooled" if trial.pool else method)
         results.append(store_results(trainer.release, called, experiment, recogniser.run.name, rows))
     return TrialResult(pl.concat(results), lines, truth.select(ImageId="image", ClassId="true_class"))
+
+
+def _predictions(
+    recogniser: Recogniser, looks: Iterable[Look], photos: pl.DataFrame, pool: bool
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The model's own, and the calibrated ones."""
+    plain = gathering(photos, pool)
+    calibrated = gathering(photos, pool)
+    for look in looks:
+        plain.add(look.whole, known=look.whole.scores.max(axis=1))
+        calibrated.add(*recogniser.calibrated(look))
+    return plain.predictions(), calibrated.predictions()
 
 
 def _name(study: Study, trainer: Trainer, trial: Trial) -> ResultsName:
