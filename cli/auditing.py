@@ -32,7 +32,7 @@ def audit(
     overrides: Overrides = None,
 ) -> None:
     """Say how biased a set of records is, and where to look next."""
-    # A file becomes its store's current release, which must not befall a store that was never named.
+    # A file's release must not land in a store that was never named.
     store = store or (None if file else os.environ.get("DIVSHIFT_STORE"))
     audited = commands.audit(file, store, boundary, _by_name(layers or []), release, overrides or ())
     show_findings(audited.findings)

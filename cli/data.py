@@ -100,8 +100,9 @@ def share(
     folder: Annotated[str, Argument(help="A new folder.", metavar="FOLDER")],
     store: StoreOption,
     groups: Annotated[list[str] | None, Option("--group", help="Keep this column too.", metavar="COLUMN")] = None,
+    grain_km: Annotated[float, Option(min=0, help="How closely a region or a partition may place a record.")] = 20,
     release: ReleaseOption = None,
 ) -> None:
     """Write a small store for a colleague: labels, splits, credits and results, with no coordinates."""
-    shared = commands.share(folder, store, groups or (), release)
+    shared = commands.share(folder, store, groups or (), release, grain_km)
     print(f"{shared.store.root} holds release {shared.name}. Give it as --store to score, compare, photos or study.")

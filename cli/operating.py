@@ -119,6 +119,9 @@ def diff(
     for way, names in (("in", found.species_in), ("out", found.species_out)):
         print(printable(f"{len(names):,} species {way}: {some(names, 20)}" if names else f"0 species {way}"))
     print()
+    lines = [(each.name, each.records, each.changed, each.share) for each in found.columns if each.changed]
+    print_table(["column", "records in both", "changed", "share"], lines)
+    print()
     print_table(["partition", "photos before", "photos after", "JSD"], found.partitions)
 
 
@@ -135,7 +138,7 @@ def prune(
         print(f"{verb} {folder}")
     if plan.borrowed:
         print(f"Of those, {len(plan.borrowed):,} shards stay, with only the photos that kept releases have in them")
-    print(f"{verb} {sum(map(len, plan.photos.values())):,} photos that are in no kept release")
+    print(f"{verb} {sum(map(len, plan.photos.values())):,} photos that no kept release needs")
     if plan.derived:
         print(f"{verb} {sum(map(len, plan.derived.values())):,} of their embeddings and predictions")
 

@@ -7,21 +7,26 @@ from pyspark.sql import SparkSession
 from upath import UPath
 
 import divshift
+from divshift import progress
 from divshift.benchmark import Benchmark
-from divshift.commands import building
 from divshift.commands.audit_config import config_for, save_config
+from divshift.commands.building import load_with_remedies
+from divshift.config import Config
 from divshift.config_file import config_of
 from divshift.errors import InputError
 from divshift.io import files
 from divshift.io.files import Place
 from divshift.jobs.audit import audit as audit_job
-from divshift.jobs.build import build as build_job
+from divshift.jobs.build import build_release
+from divshift.jobs.steps.inputs import check_inputs
 from divshift.report.audit.findings import audit_findings
 from divshift.report.card import write_card
 from divshift.report.findings import Finding
 from divshift.report.page import write_report
-from divshift.store import Store
+from divshift.store import Release, Store
 from divshift.store.jobs import job
+from divshift.store.publishing import make_current
+from divshift.upkeep.history import is_benchmark, same_source
 
 
 @dataclass(frozen=True)
@@ -53,10 +58,10 @@ def audit(
         raise InputError("There is nothing to audit. Name a file of records, or a --store.")
     with job(opened := Store(store), "audit"):
         if source and is_config:
-            built = building.build(source, store, overrides, spark)
+            built = _build(load_with_remedies(source, overrides), opened, spark)
         elif source:
             own = config_for(source, boundary, layers or {}, overrides)
-            built = write_card(build_job(config_of(own, str(source)), opened, spark))
+            built = _build(config_of(own, str(source)), opened, spark, spare_benchmark=True)
             written = save_config(own, opened.root, _stem(source))
         else:
             built = opened.release(release)
@@ -66,6 +71,18 @@ def audit(
         return Audited(
             benchmark, list(audit_findings(benchmark, found)), write_report(benchmark), found.folder, written
         )
+
+
+def _build(config: Config, store: Store, spark: SparkSession | None, spare_benchmark: bool = False) -> Release:
+    """Build a release, and make it current only in place of one of the same source."""
+    seen = store.pointer()
+    built = write_card(build_release(check_inputs(config), store, spark))
+    if seen.release not in (None, built.name):
+        current = store.current(seen)
+        if not current or not same_source(current, built) or (spare_benchmark and is_benchmark(current)):
+            progress.say(f"Release {seen.release} stays current. To query this one, add --release {built.name}")
+            return built
+    return make_current(built, seen)
 
 
 def _stem(source: UPath) -> str:

@@ -23,7 +23,7 @@ from divshift.udfs.sources.plantclef import plantclef_config
 
 def build(config: Place, store: Place, overrides: Sequence[str] = (), spark: SparkSession | None = None) -> Release:
     """Turn a dump into a release, and make it current."""
-    return write_card(build_job(_load(config, overrides), Store(store), spark))
+    return write_card(build_job(load_with_remedies(config, overrides), Store(store), spark))
 
 
 def import_nawc(
@@ -57,7 +57,7 @@ def refresh(config: Place, store: Place, overrides: Sequence[str] = (), spark: S
     """Build the newest dump if it is new, fetch its photos, and then make it current."""
     # A config that cannot be read is a failure that `status` must tell of too.
     with jobs.job(opened := Store(store), "refresh", unattended=True):
-        done = refresh_job(_load(config, overrides), opened, spark)
+        done = refresh_job(load_with_remedies(config, overrides), opened, spark)
         if done.photos.complete and (done.is_new or not done.release.document("croissant").exists()):
             write_card(done.release)
         return done
@@ -68,7 +68,7 @@ def submit(master: str, job: Sequence[str], image: str | None = None, executors:
     return submit_command(master, job[0], job[1:], image, executors)
 
 
-def _load(path: Place, overrides: Sequence[str]) -> Config:
+def load_with_remedies(path: Place, overrides: Sequence[str]) -> Config:
     config = load_config(path, overrides)
     if config.study.remedies:  # A release keeps its config, so a slip is best found now.
         from divshift.stats.remedies.registry import chosen_remedies

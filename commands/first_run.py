@@ -2,12 +2,14 @@
 
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from divshift import progress
 from divshift.commands.studying import Measured, study, train
 from divshift.config import Training
 from divshift.config_file import read_preset
 from divshift.errors import InputError
+from divshift.io.files import is_vacant, locate
 
 # The paper's thresholds and recipe, scaled to a few thousand small photos.
 DEMO_SETTINGS = [
@@ -27,16 +29,19 @@ def demo(folder: str | Path = "divshift-demo") -> tuple[Measured, Measured]:
     from divshift.commands.building import build
     from divshift.commands.fetching import photos
     from divshift.report.card import write_credits
-    from divshift.synthetic import World, generate
+    from divshift.synthetic import HEADING, World, generate
 
     home = Path(folder)
     inputs, store = home / "synthetic", home / "store"
-    if home.exists() and not inputs.is_dir() and (home.is_file() or any(home.iterdir())):
-        raise InputError(f"{folder}: this is neither empty nor an earlier demo. Name another folder.")
-    if not (inputs / "build.toml").exists():
-        with progress.step("Making synthetic data"):
-            generate(World(), inputs)
-    write_credits(build(inputs / "build.toml", store, DEMO_SETTINGS))
+    config = inputs / "build.toml"
+    if not (config.is_file() and config.read_bytes().startswith(HEADING.encode())):
+        if not is_vacant(locate(home)):
+            raise InputError(f"{folder}: this is neither empty nor an earlier demo. Name another folder.")
+        home.mkdir(parents=True, exist_ok=True)
+        # The data appears whole, so that a demo which was stopped can be run again.
+        with progress.step("Making synthetic data"), TemporaryDirectory(prefix=".", dir=home) as scratch:
+            generate(World(), Path(scratch, inputs.name)).parent.replace(inputs)
+    write_credits(build(config, store, DEMO_SETTINGS))
     audit(store=store)
     photos(store)
     return train("random", store), study(store, frozen=True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from divshift.errors import InputError, NotNow
 from divshift.io.files import Place
 from divshift.stats.changes import Changes, changes
-from divshift.store import Release, Store
+from divshift.store import Release, Store, shards
 from divshift.store.jobs import Outcome, job
 from divshift.store.publishing import overrule
 from divshift.upkeep import status as store_status
@@ -82,12 +82,13 @@ def promote(
 def rollback(store: Place, release: str | None = None) -> Release:
     """Go back to the release that was current before, or to an earlier one. `refresh` then waits for a new dump."""
     with job(opened := Store(store), "rollback") as this:
-        seen, current = opened.pointer(), opened.release()
-        earlier = [name for name in opened.published(seen) if name != current.name]
+        seen = opened.pointer()
+        current = seen.release or opened.release().name  # It says why there is none.
+        earlier = [name for name in opened.published(seen) if name != current]
         if not earlier:
-            raise InputError(f"{opened.root}: it holds no release that was current before {current.name}.")
+            raise InputError(f"{opened.root}: it holds no release that was current before {current}.")
         if (chosen := opened.release(release or earlier[-1])).name not in earlier:
-            raise InputError(f"{chosen.folder}: it was not current before {current.name}. Use `divshift promote`.")
+            raise InputError(f"{chosen.folder}: it was not current before {current}. Use `divshift promote`.")
         this.note(chosen)
         return overrule(_undamaged(chosen), seen)
 
@@ -100,7 +101,7 @@ def verify(
     if not repair:
         return Checked(verifying.verify(opened), [])
     with job(opened, "repair", alone=True) as this:
-        had_shards = {path.parents[2] for path in opened.shards.glob("*/*/*/done.json")}
+        had_shards = {pack.parents[1] for pack in opened.packs() if shards.is_finished(pack)}
         found = verifying.verify(opened)
         repairs = list(Repairer(opened).repair(found.faults))
         of_photos = {opened.shards, opened.tables["fetched"].folder}

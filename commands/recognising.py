@@ -11,8 +11,8 @@ from divshift import progress
 from divshift.commands.places import with_covariates
 from divshift.commands.studying import as_a_job, open_with_recipe
 from divshift.errors import InputError
-from divshift.io import files
 from divshift.io.files import Place, locate
+from divshift.io.unasked import write_unasked
 from divshift.photos.folder import PhotoFolder
 from divshift.query.database import Database
 from divshift.query.output import write_rows
@@ -62,8 +62,8 @@ def open_set(
         if strangers and strangers.unreadable:
             progress.say(f"{len(strangers.unreadable):,} files in {unknown_photos} could not be read")
         if run_file:
+            write_unasked(locate(f"{run_file}.truth.csv"), found.truth.write_csv().encode())
             write_run(locate(run_file), found.lines)
-            files.write_bytes(locate(f"{run_file}.truth.csv"), found.truth.write_csv().encode())
         return found.results
 
 

@@ -1,121 +1,122 @@
 """The command that writes a small store for a colleague."""
 
 from collections.abc import Callable, Sequence
-from pathlib import PurePosixPath
-from typing import Any
+from functools import partial
 
 import polars as pl
 from upath import UPath
 
 import divshift
-from divshift.config import Config
-from divshift.config_file import read_preset
-from divshift.errors import InputError
+from divshift import progress
+from divshift.config import STUDY_AREA, Config
+from divshift.errors import InputError, some
 from divshift.io import files
 from divshift.io.files import Place
 from divshift.photos.checksums import read_checksums
 from divshift.query.database import Database
-from divshift.query.partitions import Partitions, check_columns, statuses_of
+from divshift.query.partitions import Partitions, statuses_of
 from divshift.report.card import write_card, write_credits
+from divshift.sharing.aliases import Aliases
+from divshift.sharing.disclosure import COORDINATES, GRAIN_KM, Disclosure
+from divshift.sharing.manifest import shared_manifest
 from divshift.stats.twins import revisit_pairs
-from divshift.store import Draft, Release, Store
+from divshift.store import Draft, Release, Store, own_files
 from divshift.store.jobs import job
 from divshift.store.publishing import make_current
+from divshift.store.schemas import PARTITIONS, UNLABELLED
 
-# All else is left out, since a layer's values or a source's own columns can give a place away.
-KEPT = ["observation_uuid", "observer_id", "observed_on", "year", "weekday", "quality_grade", "taxon_id", "species_id"]
-KEPT += ["species", "labelled", "observer_observations", "outing", "split", "gbif_dataset_key"]
-PLACE = ["latitude", "longitude"]
-AS_THEY_ARE = ("species", "partitions", "unlabelled", "funnel")
+Change = Callable[[pl.DataFrame], pl.DataFrame]
 
 
-def share(folder: Place, store: Place, groups: Sequence[str] = (), release: str | None = None) -> Release:
-    """Write a store of one release with its results, and with no coordinates and no photos. Returns that release."""
+def share(
+    folder: Place, store: Place, groups: Sequence[str] = (), release: str | None = None, grain_km: float = GRAIN_KM
+) -> Release:
+    """Write a store of one release with its results and no photos, which places no record within `grain_km`."""
     target = Store(folder)
-    if target.root.is_file() or (target.root.exists() and any(target.root.iterdir())):
-        raise InputError(f"{target.root}: there already is something there. Name a new or empty folder.")
+    files.check_vacant(target.root)
     target.check_writable()
     with job(Store(store), "share") as this:
         database = divshift.open(store, release)
         this.note(source := database.release)
         if source.is_shared:
             raise InputError(f"{store}: this store was made by `divshift share`. Pass it on as it is.")
-        config, draft = source.config(), Draft(target, source.name)
-        columns = _group_columns(database, config, groups)
+        config = source.config()
+        disclosure = Disclosure.of(database, config, groups, grain_km)
+        aliases = Aliases.of(database, config.photos)
+        draft = Draft(target, source.name)
         try:
-            _write_tables(database, config, columns, draft)
-            shared = target.publish(draft, _manifest(source, columns, files.count_rows(draft.table("revisits"))))
+            _write_tables(database, config, disclosure, aliases, draft)
+            _write_results(source, disclosure, aliases, target)
+            shared = target.publish(draft, shared_manifest(source, disclosure, draft))
             write_credits(write_card(make_current(shared, target.pointer())))
-            files.remove(target.pointer_copy.parent)  # Its lists name this machine's paths.
+            own_files.remove(target.pointer_copy.parent)  # Its lists name this machine's paths.
         except BaseException:
-            files.remove(target.root)
+            for path in target.root.glob("*"):
+                own_files.remove(path)
             raise
+        if "region" in disclosure.hidden:
+            progress.say(f"The regions are not named, since one of them is under {grain_km:g} km across.")
+        if disclosure.left_out:
+            names = some(sorted(disclosure.left_out))
+            progress.say(f"Left out, since they would place records within {grain_km:g} km (--grain-km): {names}.")
     return shared
 
 
-def _group_columns(database: Database, config: Config, asked: Sequence[str]) -> list[str]:
-    check_columns(database, asked, "--group")
-    layers = [
-        name
-        for name in (config.study.land_use_layer, config.study.ecoregion_layer)
-        if name in database.manifest["layers"]
-    ]
-    columns = [*config.events, *layers, *config.study.group_by, *asked]
-    if placing := [name for name in columns if name in PLACE]:
-        raise InputError(f"A shared store has no coordinates, so it cannot group by {placing[0]}. Leave that out.")
-    return columns
+def _write_tables(database: Database, config: Config, disclosure: Disclosure, aliases: Aliases, draft: Draft) -> None:
+    release = database.release
+    size = config.photos.size
 
-
-def _write_tables(database: Database, config: Config, groups: list[str], draft: Draft) -> None:
-    release, size = database.release, config.photos.size
+    def write(table: str, folder: str, parts: list[UPath], change: Change = lambda rows: rows) -> None:
+        """The rows are put in order of their ids, since a build leaves them in order of latitude."""
+        rows = aliases.apply(pl.concat(change(files.read_parquet(path)) for path in parts))
+        ids = [name for name in ("observation_uuid", "photo_id") if name in rows.columns]
+        files.write_parquet(
+            draft.table(table) / folder / "part-0.parquet", rows.sort(ids or rows.columns), synced=False
+        )
 
     def without_places(rows: pl.DataFrame) -> pl.DataFrame:
-        kept = rows.select(name for name in rows.columns if name in (*KEPT, *groups))
-        return kept.with_columns(pl.lit(None, pl.Float64).alias(name) for name in PLACE)
+        kept = rows.select(name for name in rows.columns if name in disclosure.columns)
+        return kept.with_columns(pl.lit(None, pl.Float64).alias(name) for name in COORDINATES)
+
+    by_region = release.tables["observations"].files_by_value()
+    if "region" in disclosure.hidden:
+        by_region = {STUDY_AREA: own_files.parquet_files(release.table("observations"))}
+    for region, parts in by_region.items():
+        folder = parts[0].parent.name if "region" in disclosure.columns else f"region={region}"
+        write("observations", folder, parts, without_places)
+
+    for table, schema in {"partitions": PARTITIONS, "unlabelled": UNLABELLED}.items():
+        if table in release.tables:
+            for name, parts in release.tables[table].files_by_value().items():
+                if name not in disclosure.left_out:
+                    write(table, parts[0].parent.name, parts)
+            if not own_files.parquet_files(draft.table(table)):
+                files.write_parquet(draft.table(table) / "name=none" / "schema.parquet", pl.DataFrame(schema=schema))
 
     known = database.frame(statuses_of(database, size, needs_photos=True)).rename({"status": "shared_status"})
     known = known.join(read_checksums(release.store, size).unique("photo_id"), on="photo_id", how="left")
-    _copy(release.table("observations"), draft.table("observations"), without_places)
-    _copy(release.table("photos"), draft.table("photos"), lambda rows: rows.join(known, on="photo_id", how="left"))
-    # A malformed row's text may hold its place.
-    _copy(release.table("malformed"), draft.table("malformed"), pl.DataFrame.clear)
-    for table in AS_THEY_ARE:
-        _copy(release.table(table), draft.table(table))
-    pairs = revisit_pairs(Partitions(database, config).labelled, config.study.twin_m)
-    files.write_parquet(draft.table("revisits") / "revisits.parquet", pairs)
-    for table in ("results", "group_results"):
-        _copy(release.rows_in(table), draft.store.tables[table].folder / release.name)
-    _copy(release.ranks, draft.store.ranks / release.name)
-
-
-def _copy(source: UPath, target: UPath, change: Callable[[pl.DataFrame], pl.DataFrame] = lambda rows: rows) -> None:
-    for path in files.parquet_files(source):
-        files.write_parquet(target / files.below(source, path), change(files.read_parquet(path)), synced=False)
-
-
-def _manifest(release: Release, groups: list[str], revisits: int) -> dict[str, Any]:
-    """The paths of the machine that built it are cut to their names."""
-    manifest, config = release.manifest, _without_folders(release.manifest["config"])
-    source = manifest["config"]["source"]["photos"]
-    config["source"]["photos"] = (
-        read_preset("nawc")["source"]["photos"] if files.is_local(files.locate(source)) else source
-    )
-    layers = {name: nulls for name, nulls in manifest["layers"].items() if name in groups}
-    return {key: value for key, value in manifest.items() if key not in ("tables_of", "observations_key")} | {
-        "shared": {"created": manifest["created"]},
-        "config": config,
-        "inputs": {},
-        "rows": manifest["rows"] | {"malformed": 0, "revisits": revisits},
-        "layers": layers,
-        "layer_kinds": {name: release.layer_kinds[name] for name in layers},
+    changes: dict[str, Change] = {
+        "photos": partial(pl.DataFrame.join, other=known, on="photo_id", how="left"),
+        "malformed": pl.DataFrame.clear,  # A malformed row's text may hold its place.
+        "species": lambda rows: rows,
+        "funnel": lambda rows: rows,
     }
+    for table, change in changes.items():
+        write(table, "", own_files.parquet_files(release.table(table)), change)
+    pairs = aliases.apply(revisit_pairs(Partitions(database, config).labelled, config.study.twin_m))
+    files.write_parquet(draft.table("revisits") / "revisits.parquet", pairs.sort(pl.all()))
 
 
-def _without_folders(table: dict[str, Any]) -> dict[str, Any]:
-    def cut(key: str, value: Any) -> Any:
-        if key in ("dump", "taxa", "path", "folder") and isinstance(value, str):
-            # A * must stay, since it pairs with one in the layer's name.
-            return "*" if "*" in str(PurePosixPath(value).parent) else PurePosixPath(value).name
-        return _without_folders(value) if isinstance(value, dict) else value
-
-    return {key: cut(key, value) for key, value in table.items()}
+def _write_results(release: Release, disclosure: Disclosure, aliases: Aliases, target: Store) -> None:
+    """Results go if their partitions do, or if they list the values of another layer than the release's own two."""
+    of_left_out = pl.any_horizontal(pl.col("train", "test").is_in(sorted(disclosure.left_out)))
+    for path in own_files.parquet_files(release.rows_in("results")):
+        results = files.read_parquet(path)
+        if results.select((of_left_out | pl.col("recipe").str.contains(r"study\.\w+_layer")).any()).item():
+            continue
+        files.write_parquet(target.tables["results"].folder / release.name / path.name, results)
+        if (groups := release.rows_in("group_results") / path.name).exists():
+            files.write_bytes(target.tables["group_results"].folder / release.name / path.name, groups.read_bytes())
+        if (ranks := release.ranks / path.name).exists():
+            rows = aliases.apply(files.read_parquet(ranks)).sort("is_shifted", "photo_id")
+            files.write_parquet(target.ranks / release.name / path.name, rows)

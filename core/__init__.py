@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from divshift.io.files import Place
 
 __all__ = ["InputError", "NotNow", "open"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def open(store: Place, release: str | None = None) -> Benchmark:

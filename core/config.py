@@ -73,6 +73,7 @@ class SourceConfig(Section):
     taxa: Annotated[str | None, Decides.SCAN, PLACE] = None
     grade: Annotated[Grade | None, Decides.SCAN] = None
     max_shrink: Annotated[Share, Decides.MANIFEST] = 0.02
+    max_change: Annotated[Share, Decides.MANIFEST] = 0.1
     date_order: Annotated[DateOrder | None, Decides.SCAN] = None
     encoding: Annotated[Encoding | None, Decides.SCAN] = None
     columns: Annotated[dict[str, str], Decides.SCAN] = {}

@@ -23,7 +23,7 @@ from divshift.jobs.steps.manifest import Facts, check_enough, describe_release
 from divshift.jobs.steps.partitions import write_partitions
 from divshift.jobs.steps.reuse import reused_release
 from divshift.jobs.steps.scan import scanned
-from divshift.store import Draft, Release, Store
+from divshift.store import Draft, Release, Store, own_files
 from divshift.store.jobs import job
 from divshift.store.publishing import make_current
 from divshift.udfs.layers.layers import Layers
@@ -83,7 +83,7 @@ def _build_observations(spark: SparkSession, inputs: Inputs, cutting: Future[Cut
             photo_funnel = stages.write_photos(spark, scan, located, config, draft)
         inputs.check_unchanged()
         stages.write_funnel(funnel, draft)
-        files.copy_table(scan.folder / "malformed", draft.table("malformed"))
+        own_files.copy_table(scan.folder / "malformed", draft.table("malformed"))
         kinds = {layer.name: layer.kind for layer in layers.others}
         return Facts(scan.rows, photo_funnel, kept.nulls, kinds, kept.snapped, kept.from_gbif)
 

@@ -75,7 +75,7 @@ def _pack(
         plan = with_shards(grouped.withColumn("batch", F.lit(0)), config).drop("group")
         counts = write_pack(plan, pack, with_patches, partial(write_shards, pack))
     if counts["empty"] == counts["photos"] or counts["empty"] > settings.max_blank * counts["photos"]:
-        files.remove(pack)
+        files.remove_scratch(pack)
         raise InputError(
             f"{counts['empty']:,} of the {counts['photos']:,} observations have no patch. "
             f"Check patches.{'folder' if settings.folder else 'rasters'}, or raise patches.max_blank."

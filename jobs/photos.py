@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -16,12 +17,14 @@ from divshift import progress
 from divshift.config import Config
 from divshift.io import files
 from divshift.jobs.spark import parquet
+from divshift.jobs.spark.frames import one_task_each
 from divshift.jobs.spark.session import sized_for, spark_session
-from divshift.jobs.spark.tasks import run_tasks, stream_each_task
+from divshift.jobs.spark.tasks import stream_each_task
 from divshift.jobs.steps.fetching import Fetch, paths_of
 from divshift.jobs.steps.pack import groups_of, pack_photos
 from divshift.jobs.steps.settle import known_photos, settle
-from divshift.store import Release
+from divshift.photos.statuses import Reply
+from divshift.store import Release, own_files
 from divshift.store.jobs import job
 from divshift.udfs.photos import paths
 from divshift.udfs.photos.fetch import ask_again, fetch_photos
@@ -80,21 +83,23 @@ def _fetch(spark: SparkSession, release: Release, config: Config, worth_asking: 
         return fetch_photos(wanted, source, limits, OutcomeWriter(store, source, limits.size, failures), known)
 
     def tried() -> int:
-        written = (*files.parquet_files(store.photos(limits.size)), *files.parquet_files(failures))
+        written = (*own_files.parquet_files(store.photos(limits.size)), *own_files.parquet_files(failures))
         return sum(int(path.stem.rpartition("-")[2]) for path in written)
 
-    def once_more(photo_ids: list[int]) -> Counter[str]:
+    def once_more(photo_ids: list[int]) -> dict[int, Reply]:
         """On an executor, since the driver may not reach the source."""
-        batches = [paths_of(release, config, photo_ids)] if photo_ids else []
-        return run_tasks(spark, lambda batch: ask_again(batch, source, limits), batches)
+        if not photo_ids:
+            return {}
+        ask = partial(ask_again, source=source, limits=limits)
+        return one_task_each(spark, ask, [paths_of(release, config, photo_ids)]).collect()[0]
 
     before = tried()
-    known = paths_of(release, config, known_photos(release, config)) if before else []
+    known = list(paths_of(release, config, known_photos(release, config)).values()) if before else []
     spark.sparkContext.setJobDescription("Fetching photos")
     with progress.step("Fetching photos", lambda: f"{tried() - before:,} tried") as step:
         statuses = stream_each_task(_lacking(spark, release, config, worth_asking, tasks), fetch)
         step.detail = f"{statuses.total():,} tried"
-        return statuses, settle(release, config, failures, began, once_more)
+        return settle(release, config, statuses, failures, began, once_more)
 
 
 if __name__ == "__main__":

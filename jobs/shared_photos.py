@@ -1,6 +1,5 @@
 """Fetches and packs a shared release's photos on one machine, with no Spark, and says which have gone or changed."""
 
-from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -13,7 +12,7 @@ from divshift.jobs.steps.fetching import Fetch, paths_of
 from divshift.jobs.steps.settle import known_photos, settle
 from divshift.photos.checksums import read_checksums
 from divshift.photos.packing import pack_fetched
-from divshift.photos.statuses import Status
+from divshift.photos.statuses import Reply, Status
 from divshift.query.database import Database
 from divshift.query.sql import literal
 from divshift.store import Release, shards
@@ -31,11 +30,11 @@ def fetch_shared(release: Release, config: Config, retry: bool) -> PhotoCounts:
     source, limits = config.source.photos, config.photos
     failures, began = release.store.unsettled / files.unique_name(), datetime.now(UTC)
 
-    def once_more(photo_ids: list[int]) -> Counter[str]:
+    def once_more(photo_ids: list[int]) -> dict[int, Reply]:
         return ask_again(paths_of(release, config, photo_ids), source, limits)
 
     with job(release.store, "photos") as this:
-        known = paths_of(release, config, known_photos(release, config))
+        known = list(paths_of(release, config, known_photos(release, config)).values())
         writer = OutcomeWriter(release.store, source, limits.size, failures)
         lacking = f"""
             SELECT p.* FROM photos AS p LEFT JOIN ({_groups(release, config)}) USING (photo_id)
@@ -45,7 +44,7 @@ def fetch_shared(release: Release, config: Config, retry: bool) -> PhotoCounts:
         with progress.step("Fetching photos", lambda: f"{writer.counts.total():,} tried"):
             wanted = photo_paths(database.sql(lacking, [limits.size]).to_batches(10_000), limits)
             statuses = fetch_photos(wanted, source, limits, writer, known)
-            outage = settle(release, config, failures, began, once_more)
+            statuses, outage = settle(release, config, statuses, failures, began, once_more)
         _pack(database, config)
         return replace(fetch.counted(this, statuses, outage), differences=_differences(database, config))
 

@@ -35,6 +35,7 @@ from divshift.report.tables import (
 )
 from divshift.report.templates import CITATION, credit, render
 from divshift.stats.leaderboard import leaderboards
+from divshift.store import own_files
 
 SHOWN_ROWS, OPEN_ROWS = 200, 40  # A table with more than the latter is folded.
 
@@ -82,10 +83,11 @@ def write_report(database: Database, recipe: str | None = None) -> UPath:
             citation=CITATION,
             credit=credit(database.manifest),
         )
-    files.remove(folder / "tables")
+    # The page says which tables are ours, so the old ones go before it and the new ones come after.
+    own_files.remove(folder / "tables")
+    files.write_bytes(folder / "report.html", page.encode())
     for name, content in table_files.items():
         files.write_bytes(folder / "tables" / name, content)
-    files.write_bytes(folder / "report.html", page.encode())
     return folder / "report.html"
 
 

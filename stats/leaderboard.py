@@ -16,7 +16,7 @@ from divshift.query.database import Database
 from divshift.query.partitions import Partitions, as_places
 from divshift.stats.results import PLAIN_AGAIN, file_of
 from divshift.stats.standings import Answers, overall, worst_group
-from divshift.store import Release
+from divshift.store import Release, own_files
 
 MODEL = ["recipe", "remedy"]
 BOARD = ["train", "test", "rank", "metric", "of_places"]
@@ -61,7 +61,7 @@ def leaderboards(
     results = _headlines(database).filter(
         True, **{key: name for key, name in (("train", train), ("test", test)) if name}
     )
-    stored = {path.name for path in files.parquet_files(release.ranks)}
+    stored = {path.name for path in own_files.parquet_files(release.ranks)}
     results = results.with_columns(file=pl.Series(map(file_of, results.iter_rows(named=True)), dtype=pl.String))
     ranked = results.filter(pl.col("file").is_in(stored))
     entered = ranked.unique([*BOARD, *MODEL, "seed"], keep="last")

@@ -18,7 +18,7 @@ from divshift.query.partitions import statuses_of
 from divshift.stats.metrics import Row
 from divshift.stats.remedies.remedy import PLAIN
 from divshift.stats.task import Predictor
-from divshift.store import Release
+from divshift.store import Release, own_files
 from divshift.store.schemas import GROUP_RESULTS, RESULTS
 
 LABELS_ONLY, PLAIN_AGAIN = "labels only", "this is the plain model again"
@@ -97,7 +97,7 @@ def ranks_of(ranked: Sequence[pl.DataFrame], predictions: Sequence[pl.DataFrame]
 
 
 def remove_results(release: Release, recipe: str, train: str) -> None:
-    for path in files.parquet_files(release.rows_in("results")):
+    for path in own_files.parquet_files(release.rows_in("results")):
         if len(files.read_parquet(path, ["recipe", "train"]).filter(recipe=recipe, train=train)):
             files.remove(release.rows_in("group_results") / path.name)
             files.remove(release.ranks / path.name)

@@ -9,8 +9,8 @@ from divshift.synthetic.layers import write_layers
 from divshift.synthetic.photos import write_photos
 from divshift.synthetic.world import World
 
+HEADING = "# Synthetic data: no place, plant, person or photo here is real.\n"
 CONFIG = """\
-# Synthetic data: no place, plant, person or photo here is real.
 extends = "nawc"
 
 [source]
@@ -46,5 +46,5 @@ def generate(world: World, folder: Path, photos: bool = True) -> Path:
 def write_config(world: World, folder: Path) -> Path:
     pairs = list(permutations(world.region_codes[:3], 2))
     config = folder / "build.toml"
-    config.write_text(CONFIG.format(regions=json.dumps(world.region_codes), pairs=json.dumps(pairs)))
+    config.write_text(HEADING + CONFIG.format(regions=json.dumps(world.region_codes), pairs=json.dumps(pairs)))
     return config

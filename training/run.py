@@ -19,7 +19,7 @@ from divshift.io import files
 from divshift.query.partitions import TRAIN, VALIDATION
 from divshift.stats.task import Task
 from divshift.stats.whole_scores import WholeScores
-from divshift.store import Release, Store
+from divshift.store import Release, Store, own_files
 from divshift.store.markers import write_marker
 from divshift.store.schemas import EPOCHS
 from divshift.training.data.stream import content_digest
@@ -132,7 +132,8 @@ class Run:
         record |= {"checkpoint": self._checkpoint(self.best_epoch).name, "classes": self.classes.to_list()}
         write_marker(self.folder / "run.json", record, [self._checkpoint(self.best_epoch)])
         needed = {self._checkpoint(self.best_epoch), self._checkpoint(self.best_epoch if self.finished else epoch)}
-        for path in set(self.folder.glob("epoch-*.safetensors")) - needed - {self._optimiser_state(epoch)}:
+        checkpoints = {path for path in own_files.below(self.folder) if path.name.startswith("epoch-")}
+        for path in checkpoints - needed - {self._optimiser_state(epoch)}:
             files.remove(path)
 
     def _checkpoint(self, epoch: int) -> UPath:

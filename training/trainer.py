@@ -14,7 +14,7 @@ from divshift.io import files
 from divshift.photos.images import DECODING
 from divshift.stats.task import Task
 from divshift.stats.whole_scores import Ids, Reading, ScoresAt, WholeScores
-from divshift.store import Release
+from divshift.store import Release, own_files
 from divshift.store.schemas import PREDICTIONS
 from divshift.training import loop
 from divshift.training.data.stream import PhotoStream, content_digest
@@ -83,7 +83,7 @@ class Trainer:
     def predict(self, task: Task, photos: pl.DataFrame) -> tuple[str, pl.DataFrame]:
         run = self.run_for(task)
         folder = self.store.predictions(run.name)
-        stored = (files.read_parquet(path, list(PREDICTIONS)) for path in files.parquet_files(folder))
+        stored = (files.read_parquet(path, list(PREDICTIONS)) for path in own_files.parquet_files(folder))
         predictions = pl.concat([pl.DataFrame(schema=PREDICTIONS), *stored])
         predictions = predictions.join(photos, on="photo_id", how="semi").unique("photo_id")
         lacking = photos.select("photo_id").join(predictions, on="photo_id", how="anti")

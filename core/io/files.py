@@ -7,7 +7,8 @@ import os
 import secrets
 import tempfile
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -69,15 +70,30 @@ def below(folder: UPath, path: UPath) -> str:
 
 
 def write_bytes(path: UPath, data: bytes | memoryview, synced: bool = True) -> None:
-    """Readers see all of the file or none. So they do after a power cut, if it is `synced` now or by `sync_folder`."""
-    if not is_local(path):
+    if is_local(path):
+        with replacing(path, synced) as partial:
+            Path(partial.path).write_bytes(data)
+    else:
         path.fs.pipe_file(path.path, bytes(data))
-        return
+
+
+@contextmanager
+def replacing(path: UPath, synced: bool = True) -> Iterator[UPath]:
+    """Give a path to write to, which then takes the place of `path`.
+
+    Readers see all of the file or none. So they do after a power cut, if it is `synced` now or by `sync_folder`.
+    """
     target = Path(path.path)
-    target.parent.mkdir(parents=True, exist_ok=True)
+    # An object appears whole by itself, and a pipe or a device must stay what it is.
+    if not is_local(path) or target.is_fifo() or target.is_char_device():
+        yield path
+        return
+    if target.is_dir():
+        raise InputError(f"{path}: this is a folder. Name a file, such as one inside it.")
+    make_parent(path)
     partial = target.with_name(f".{unique_name()}.partial")
     try:
-        partial.write_bytes(data)
+        yield UPath(partial)
         if synced:
             _sync(partial)
         partial.replace(target)
@@ -85,6 +101,27 @@ def write_bytes(path: UPath, data: bytes | memoryview, synced: bool = True) -> N
         partial.unlink(missing_ok=True)
     if synced:
         _sync(target.parent)
+
+
+def make_parent(path: UPath) -> None:
+    if is_local(path):
+        try:
+            Path(path.path).parent.mkdir(parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError):
+            raise InputError(f"{path}: a file stands where one of its folders would be. Choose another path.") from None
+
+
+def is_vacant(folder: UPath) -> bool:
+    """Tell whether a folder is new or empty. What a system or a version control puts into every folder is no bar."""
+    if not folder.is_dir():
+        return not folder.exists()
+    entries = (entry for entry in folder.iterdir() if entry.name != "lost+found" and not entry.name.startswith("."))
+    return all(map(is_vacant, entries))
+
+
+def check_vacant(folder: UPath) -> None:
+    if not is_vacant(folder):
+        raise InputError(f"{folder}: there already is something there. Name a new or empty folder.")
 
 
 def sync_folder(folder: UPath) -> None:
@@ -143,27 +180,9 @@ def read_parquet(path: UPath, columns: list[str] | None = None) -> pl.DataFrame:
             raise DamagedFile(path, first_line(error)) from None
 
 
-def read_table(folder: UPath, columns: list[str] | None = None) -> pl.DataFrame:
-    import polars as pl
-
-    return pl.concat(read_parquet(path, columns) for path in parquet_files(folder))
-
-
 def open_for_seeking(path: UPath) -> IO[bytes]:
     """For a few small reads, which an object store would round up to large blocks."""
     return path.open("rb") if is_local(path) else path.fs.open(path.path, block_size=256 << 10)
-
-
-def parquet_files(folder: UPath) -> list[UPath]:
-    """Every finished Parquet file below a folder, in a fixed order."""
-    root = folder.path.rstrip("/") + "/"
-    names = sorted(name.removeprefix(root) for name in folder.fs.find(folder.path))
-    return [folder / name for name in names if name.endswith(".parquet") and "_temporary/" not in name]
-
-
-def count_rows(folder: UPath) -> int:
-    """The rows of a Parquet table, from its footers alone."""
-    return sum(footer(path).num_rows for path in parquet_files(folder))
 
 
 def footer(path: UPath) -> Any:
@@ -178,14 +197,19 @@ def footer(path: UPath) -> Any:
 
 
 def remove(path: UPath) -> None:
+    """Remove one file."""
     with suppress(FileNotFoundError, NotADirectoryError):
-        path.fs.rm(path.path, recursive=True)
+        path.fs.rm_file(path.path)
 
 
-def copy_table(source: UPath, target: UPath) -> None:
-    """Copy a table to another folder of the same store."""
-    for path in parquet_files(source):
-        copy = target / below(source, path)
-        if is_local(copy):
-            copy.parent.mkdir(parents=True, exist_ok=True)
-        path.fs.cp_file(path.path, copy.path)
+def remove_scratch(folder: UPath) -> None:
+    """Remove a folder with all that is in it. It is only for one that this very job has made, under a random name."""
+    with suppress(FileNotFoundError):
+        folder.fs.rm(folder.path, recursive=True)
+
+
+def remove_empty_folders(folder: UPath) -> None:
+    if is_local(folder):
+        for parent, _, _ in os.walk(folder.path, topdown=False):
+            with suppress(OSError):  # It is not empty.
+                Path(parent).rmdir()

@@ -4,15 +4,19 @@ import polars as pl
 import xxhash
 
 from divshift.io import files
-from divshift.store import Store
+from divshift.store import Store, own_files
 
 SCHEMA = {"photo_id": pl.Int64, "checksum": pl.UInt64}
+
+
+def checksum_of(image: bytes) -> int:
+    return xxhash.xxh3_64_intdigest(image)
 
 
 def write_checksums(store: Store, size: str, file: str, fetched: pl.DataFrame) -> pl.DataFrame:
     """For the rows of one file of photos."""
     photos = fetched.select("photo_id", "image").drop_nulls()
-    checksums = [xxhash.xxh3_64_intdigest(image) for image in photos["image"]]
+    checksums = [checksum_of(image) for image in photos["image"]]
     rows = pl.DataFrame({"photo_id": photos["photo_id"], "checksum": checksums}, SCHEMA)
     files.write_parquet(store.checksums(size) / file, rows)
     return rows
@@ -25,8 +29,9 @@ def with_copies(checksums: pl.DataFrame) -> pl.DataFrame:
 
 def read_checksums(store: Store, size: str) -> pl.DataFrame:
     """A file of photos that has no checksums gets them."""
-    known, frames = {path.name for path in files.parquet_files(store.checksums(size))}, [pl.DataFrame(schema=SCHEMA)]
-    for path in files.parquet_files(store.photos(size)):
+    known = {path.name for path in own_files.parquet_files(store.checksums(size))}
+    frames = [pl.DataFrame(schema=SCHEMA)]
+    for path in own_files.parquet_files(store.photos(size)):
         if path.name in known:
             frames.append(files.read_parquet(store.checksums(size) / path.name))
         else:

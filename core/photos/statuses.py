@@ -1,5 +1,6 @@
 """What can come of asking for a photo."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 
 RUNS_BEFORE_GIVING_UP = 5
@@ -18,3 +19,13 @@ class Status(StrEnum):
     GIVEN_UP = "given_up"
     # Its address is on a host that the config does not list.
     NOT_ALLOWED = "not_allowed"
+    # `prune` erased it, since only an old run's release had it. It is asked for again, but nothing waits for it.
+    WITHDRAWN = "withdrawn"
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What the source says of a photo that is not to be kept."""
+
+    status: Status
+    checksum: int | None

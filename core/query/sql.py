@@ -12,7 +12,7 @@ import fsspec
 from divshift.errors import DamagedFile, InputError, first_line
 from divshift.io import files
 from divshift.query import catalog
-from divshift.store import Release, StoredTable
+from divshift.store import Release, StoredTable, own_files
 
 DAMAGED = re.compile(r"""^Invalid Input Error: .*[Ff]ile ['"](.*\.parquet)['"]""")
 
@@ -78,7 +78,7 @@ def _mentioned(query: str, names: set[str]) -> set[str]:
 
 
 def _select(connection: duckdb.DuckDBPyConnection, table: StoredTable) -> str:
-    has_files = not table.shared or (table.folder / "schema.parquet").exists() or files.parquet_files(table.folder)
+    has_files = not table.shared or (table.folder / "schema.parquet").exists() or own_files.parquet_files(table.folder)
     if has_files and not table.evolved:
         return f"FROM {read_parquet(table)}"
     import polars as pl
@@ -95,7 +95,7 @@ def _select(connection: duckdb.DuckDBPyConnection, table: StoredTable) -> str:
 
 def read_parquet(table: StoredTable) -> str:
     # DuckDB reads each name as a glob.
-    paths = [re.sub(r"([*?\[])", r"[\1]", str(path)) for path in files.parquet_files(table.folder)]
+    paths = [re.sub(r"([*?\[])", r"[\1]", str(path)) for path in own_files.parquet_files(table.folder)]
     hive = "hive_partitioning = false"
     if table.partitioned_by:
         hive = f"hive_partitioning = true, hive_types = {{'{table.partitioned_by}': VARCHAR}}"

@@ -9,6 +9,7 @@ from typing import Any
 from upath import UPath
 
 from divshift.io import files
+from divshift.store import own_files
 from divshift.store.markers import write_marker
 
 AUDIT_TABLES = ("background", "cells", "climates", "effort", "gaps", "shares", "target_group")
@@ -30,8 +31,8 @@ class Audits:
         return pointer and self._open(self.folder / pointer["audit"])
 
     def find(self, key: str) -> Audit | None:
-        markers = sorted(self.folder.glob(f"{key}-*/{MARKER}"), key=str)
-        return self._open(markers[0].parent) if markers else None
+        attempts = own_files.folders(self.folder, f"{key}-{own_files.RANDOM}")
+        return next(filter(None, map(self._open, attempts)), None)
 
     @contextmanager
     def draft(self, key: str) -> Iterator[UPath]:
@@ -40,11 +41,11 @@ class Audits:
             yield folder
         except BaseException:
             with suppress(OSError):
-                files.remove(folder)
+                files.remove_scratch(folder)
             raise
 
     def finish(self, folder: UPath, facts: dict[str, Any]) -> Audit:
-        files.remove(folder / "work")
+        files.remove_scratch(folder / "work")
         write_marker(folder / MARKER, facts, folder.glob("*.tif"))
         return Audit(folder, facts)
 

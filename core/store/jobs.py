@@ -21,6 +21,8 @@ from divshift.store.schemas import JOBS
 from divshift.store.store import Store
 
 SECONDS_BETWEEN_LOOKS = 2
+# The jobs that decide which release is current.
+PUBLISHING = ("build", "import", "refresh", "promote", "rollback")
 
 
 class Outcome(StrEnum):

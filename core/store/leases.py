@@ -10,6 +10,7 @@ from pathlib import Path
 from upath import UPath
 
 from divshift.io import files
+from divshift.store import own_files
 
 RENEWED_EVERY_S = 30
 # Seen from another machine, a job is dead once it has been silent for this long. Clocks may differ by a little less.
@@ -40,7 +41,8 @@ class Lease:
 
 
 def holders(folder: UPath) -> list[Holder]:
-    leases = ((path.stem, files.read_json_if_there(path)) for path in sorted(folder.glob("*.json"), key=str))
+    paths = own_files.folders(folder, rf"{own_files.JOB}\.json")
+    leases = ((path.stem, files.read_json_if_there(path)) for path in paths)
     return [Holder(job, lease["alone"], _is_alive(job, lease["until"])) for job, lease in leases if lease]
 
 

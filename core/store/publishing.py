@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from divshift.errors import InputError, NotNow
 from divshift.io import files
+from divshift.store import own_files
 from divshift.store.pointer import Pointer
 from divshift.store.release import Release
 from divshift.store.store import FORMAT, Store
@@ -54,11 +55,11 @@ def overrule(release: Release, seen: Pointer) -> Release:
 
 def why_rolled_back(release: Release, pointer: Pointer) -> str | None:
     """Another config or DivShift may build a bad dump under another name, so the dump counts too."""
-    current = release.store.release(pointer.release)
+    current = release.store.current(pointer)
     for each in pointer.rolled_back:
-        if each["tables"] == release.tables_key != current.tables_key:
+        if each["tables"] == release.tables_key != (current and current.tables_key):
             return f"{each['release']}, which has the same tables, was rolled back"
-        if each["dump"] == release.dump_key != current.dump_key:
+        if each["dump"] == release.dump_key != (current and current.dump_key):
             return f"{each['release']}, which is of the same dump, was rolled back"
     return None
 
@@ -69,7 +70,7 @@ def write_catalog(store: Store) -> None:
         pointer = store.pointer()
         for name, table in store.release(pointer.release).tables.items():
             if not table.shared:
-                listing = "".join(f"{path}\n" for path in files.parquet_files(table.folder))
+                listing = "".join(f"{path}\n" for path in own_files.parquet_files(table.folder))
                 files.write_bytes(store.file_list(name) / "symlink.txt", listing.encode())
         files.write_json(store.pointer_copy, pointer.content)
         if store.pointer() == pointer:

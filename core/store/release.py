@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import unquote
 
 from upath import UPath
 
 from divshift.errors import InputError
 from divshift.identity import digest
+from divshift.store import own_files
 from divshift.store.audits import AUDIT_TABLES, Audit, Audits
 
 if TYPE_CHECKING:
@@ -35,6 +38,13 @@ class StoredTable:
     # Its files may be of several formats. It then has today's columns, which are null where a file lacks them.
     evolved: bool = False
     audited: bool = False  # It is of the release's latest audit.
+
+    def files_by_value(self) -> dict[str, list[UPath]]:
+        """List the files of a partitioned table, by the value that their folder's name holds."""
+        found = defaultdict(list)
+        for path in own_files.parquet_files(self.folder):
+            found[unquote(path.parent.name.partition("=")[2])].append(path)
+        return found
 
 
 @dataclass(frozen=True)
@@ -118,6 +128,11 @@ class Release(Draft):
         )
 
     @property
+    def is_open_data(self) -> bool:
+        """Only a dump of iNaturalist Open Data has a table of taxa among its rows."""
+        return bool(self.manifest["input_rows"].get("taxa"))
+
+    @property
     def tables_key(self) -> str:
         return self.manifest.get("tables_key") or self.manifest["key"]
 
@@ -142,8 +157,8 @@ class Release(Draft):
     def is_damaged(self) -> bool:
         return self.note("damaged").exists()
 
-    def note(self, kind: Literal["held", "damaged"]) -> UPath:
-        """The file that says why it is, if it is."""
+    def note(self, kind: Literal["held", "damaged", "peaks"]) -> UPath:
+        """The file that says why it is held or damaged, or what the gates have to remember."""
         return self.folder / f"{kind}.json"
 
     @property

@@ -4,6 +4,7 @@ A pack is a folder of shards with an index of which photo is in which. It counts
 An index may also borrow the shards of an earlier release's pack, which it then names in a column `pack`.
 """
 
+import re
 from io import BytesIO
 
 import polars as pl
@@ -12,17 +13,33 @@ import pyarrow.parquet as pq
 from upath import UPath
 
 from divshift.io import files, seal
+from divshift.store import own_files
 from divshift.store.markers import write_marker
 
 SCHEMA = pa.schema([("photo_id", pa.int64()), ("image", pa.binary())])
 
 
 def finished_packs(folder: UPath) -> list[UPath]:
-    return sorted((marker.parent for marker in folder.glob("*/done.json")), key=str)
+    packs = sorted((marker.parent for marker in folder.glob("*/done.json")), key=str)
+    return [pack for pack in packs if re.fullmatch(f"{own_files.RANDOM}|{own_files.DIGEST}", pack.name)]
+
+
+def is_finished(pack: UPath) -> bool:
+    return (pack / "done.json").exists()
+
+
+def is_selection(pack: UPath) -> bool:
+    """Tell whether it is a second copy of some photos, which was made for one job."""
+    return pack.parent.name.endswith("-selections")
+
+
+def of_photos(packs: list[UPath]) -> list[UPath]:
+    """Keep the finished packs that hold photos rather than patches."""
+    return [pack for pack in packs if is_finished(pack) and not pack.parent.name.startswith("patches")]
 
 
 def finish_pack(pack: UPath) -> None:
-    write_marker(pack / "done.json", {}, files.parquet_files(pack / "index"))
+    write_marker(pack / "done.json", {}, own_files.parquet_files(pack / "index"))
 
 
 def shard_path(pack: UPath, shard: str) -> UPath:
@@ -38,7 +55,7 @@ def read_index(root: UPath, packs: list[UPath]) -> pl.DataFrame:
     """Each photo's `shard`, as a path below the root."""
     frames = [pl.DataFrame(schema={"photo_id": pl.Int64, "shard": pl.Categorical})]
     for pack in packs:
-        for path in files.parquet_files(pack / "index"):
+        for path in own_files.parquet_files(pack / "index"):
             rows = files.read_parquet(path)
             holder = pl.col("pack") if "pack" in rows.columns else pl.lit(pack_name(root, pack))
             shard = pl.format(str(shard_path(UPath("{}"), "{}")), holder, "shard")

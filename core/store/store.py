@@ -4,19 +4,25 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Any
 
 from upath import UPath
 
-from divshift.errors import InputError, suggest
+from divshift.errors import DamagedFile, InputError, suggest
 from divshift.io import files
 from divshift.io.files import Place
-from divshift.store import audits
+from divshift.store import audits, own_files
 from divshift.store.markers import write_marker
+from divshift.store.own_files import ATTEMPT, RELEASE
 from divshift.store.pointer import Pointer
 from divshift.store.release import Draft, Release, StoredTable
 
 FORMAT = 2
+CHOOSE_ANOTHER = "Run `divshift refresh` to build it again, or `divshift rollback`, or `divshift promote` another"
+# With those of the shared tables, these are all of a store's folders.
+FOLDERS = ["releases", "audits", "reports", "runs", "ranks", "embeddings"]
+FOLDERS += ["cache", "catalog", "damaged", "leases", "logs"]
 # Spark and the file libraries would take a path with one of these for a pattern.
 WILDCARDS = re.compile(r"[][{}*?\\]")
 
@@ -35,6 +41,7 @@ class Store:
         self.pointer_path, self.pointer_copy = self.root / "current.json", self.root / "catalog" / "current.json"
         self.leases, self.audits = self.root / "leases", self.root / "audits"
         self.ranks = self.root / "ranks"
+        self.runs = self.root / "runs"
         self.tables = {
             "fetched": StoredTable(self.root / "photos", shared=True),
             "predicted": StoredTable(self.root / "predictions", shared=True, evolved=True),
@@ -55,13 +62,16 @@ class Store:
         return self.root / "embeddings" / name
 
     def run(self, name: str) -> UPath:
-        return self.root / "runs" / name
+        return self.runs / name
 
     def epochs(self, run: str) -> UPath:
         return self.tables["epochs"].folder / f"{run}.parquet"
 
     def predictions(self, run: str) -> UPath:
         return self.tables["predicted"].folder / run
+
+    def of_run(self, run: str) -> list[UPath]:
+        return [self.predictions(run), self.epochs(run), self.run(run)]
 
     def file_list(self, table: str) -> UPath:
         """The folder in which Athena and Trino find a table's current files."""
@@ -75,10 +85,16 @@ class Store:
 
     def job_names(self) -> list[str]:
         """Oldest first."""
-        return sorted(path.stem for path in self.tables["jobs"].folder.glob("*T*.parquet"))
+        return [path.stem for path in own_files.folders(self.tables["jobs"].folder, rf"{own_files.JOB}\.parquet")]
+
+    def files(self) -> list[UPath]:
+        """List every file that DivShift wrote here. The user's own folders are not even looked into."""
+        at_the_root = own_files.folders(self.root, rf"current\.json|{own_files.HALF_WRITTEN.pattern}")
+        folders = [self.root / name for name in (*FOLDERS, *(table.folder.name for table in self.tables.values()))]
+        return sorted(chain(at_the_root, *map(own_files.below, folders)), key=str)
 
     def exists(self) -> bool:
-        return self.releases_folder.exists() or self.tables["jobs"].folder.exists()
+        return bool(self._release_folders() or self.job_names() or own_files.below(self.leases))
 
     def check_exists(self) -> None:
         if not self.exists():
@@ -89,37 +105,64 @@ class Store:
             raise InputError(f"{self.root}: a store's path cannot hold {found[0]}. Move it, or choose another --store.")
         if self.root.is_file():
             raise InputError(f"{self.root}: a store is a folder, and this is a file. Choose another --store.")
+        # In this order, a rival's first job is never taken for a stranger.
+        if not files.is_vacant(self.root) and not self.exists():
+            raise InputError(f"{self.root}: this folder holds other files, and no store. Give --store a new folder.")
 
     def forget(self, job: str) -> None:
         """Remove all trace of a new store's first job."""
-        for path in (self.job(job), self.log(job)):
-            files.remove(path)
+        for path in (self.job(job), self.log(job), self.scans):
+            own_files.remove(path)
         folders = (self.job(job).parent, self.log(job).parent, self.leases, self.releases_folder, self.scans)
         for folder in filter(files.is_local, (*folders, self.scans.parent, self.root)):
             with suppress(OSError):  # It is not empty.
                 folder.fs.rmdir(folder.path)
 
+    def put_aside(self, *paths: UPath) -> None:
+        """Move our files to `damaged`. Nothing is destroyed until `prune`."""
+        for path in paths:
+            own_files.move(path, self.set_aside / files.unique_name() / files.below(self.root, path))
+
     def run_records(self) -> list[dict[str, Any]]:
-        return [files.read_json(path) for path in sorted(self.root.glob("runs/*/run.json"), key=str)]
+        return [files.read_json(path) for path in own_files.below(self.runs) if path.name == "run.json"]
+
+    def packs(self) -> list[UPath]:
+        """List every pack of shards, finished or not."""
+        packs = (path.parents[1] for path in own_files.below(self.shards) if path.parent.name in ("index", "shards"))
+        return list(dict.fromkeys(pack for pack in packs if self.shards in pack.parents))
 
     def of_other_releases(self, kept: Collection[str]) -> list[UPath]:
         """The folders of finished releases other than these, and of all that belongs to them alone."""
-        newest, shared = self.release_names()[-1], {self.release(name).shards for name in kept}
+        newest, shared = self.release_names()[-1], {each.shards for each in self.releases() if each.name in kept}
         folders = [self.release(name).folder for name in self.release_names() if name not in kept]
         by_release = (self.tables[name].folder for name in ("results", "group_results", "ranges"))
         for parent in (self.shards, self.reports, self.audits, self.ranks, *by_release):
-            folders += [path for path in parent.glob("*T*-*") if path.name not in kept and path.name <= newest]
+            of_releases = own_files.folders(parent, RELEASE)
+            folders += [path for path in of_releases if path.name not in kept and path.name <= newest]
         return [folder for folder in folders if folder not in shared]
 
     def release_names(self) -> list[str]:
         """Oldest first. A folder without a manifest is a build that has not finished."""
-        return sorted(path.parent.name for path in self.releases_folder.glob("*/manifest.json"))
+        names = sorted(path.parent.name for path in self.releases_folder.glob("*/manifest.json"))
+        return [name for name in names if re.fullmatch(RELEASE, name)]
+
+    def _release_folders(self) -> list[UPath]:
+        return own_files.folders(self.releases_folder, RELEASE)
 
     def releases(self) -> list[Release]:
         return [self.release(name) for name in self.release_names()]
 
     def pointer(self) -> Pointer:
-        return Pointer.read(self.pointer_path)
+        # The copy is written after the pointer, so it is looked for before.
+        has_copy = self.pointer_copy.exists()
+        pointer = Pointer.read(self.pointer_path)
+        if has_copy and not pointer.release:
+            raise DamagedFile(self.pointer_path, "it is missing")
+        return pointer
+
+    def current(self, pointer: Pointer) -> Release | None:
+        """Open the release that a pointer names, unless there is none or it has been lost."""
+        return self.release(pointer.release) if pointer.release in self.release_names() else None
 
     def published(self, pointer: Pointer) -> list[str]:
         """The releases that have been current and were not rolled back, in that order."""
@@ -146,7 +189,10 @@ class Store:
         if name is None:
             raise InputError(f"{self.root}: this store has no release. Check --store, or run `divshift build` first.")
         path = self.releases_folder / name / "manifest.json"
-        if (manifest := files.read_json_if_there(path)) is None:
+        manifest = files.read_json_if_there(path) if re.fullmatch(RELEASE, name) else None
+        if manifest is None:
+            if name == self.pointer().release:
+                raise InputError(f"{self.root}: its current release, {name}, is damaged or lost. {CHOOSE_ANOTHER}.")
             raise InputError(f"{self.root}: there is no release {name}. {suggest(name, self.release_names())}")
         if manifest["format"] > FORMAT:
             raise InputError(
@@ -172,11 +218,13 @@ class Store:
 
     def drafts(self) -> list[UPath]:
         """Builds that are running, or were killed."""
-        published = set(self.release_names())
-        return [folder for folder in sorted(self.releases_folder.glob("*"), key=str) if folder.name not in published]
+        finished = set(self.release_names())
+        return [folder for folder in self._release_folders() if folder.name not in finished and own_files.below(folder)]
 
     def unfinished_audits(self) -> list[UPath]:
-        return [folder for folder in self.audits.glob("*/*-*") if not (folder / audits.MARKER).exists()]
+        of_releases = own_files.folders(self.audits, RELEASE)
+        folders = (folder for parent in of_releases for folder in own_files.folders(parent, ATTEMPT))
+        return [folder for folder in folders if not (folder / audits.MARKER).exists()]
 
     @contextmanager
     def draft(self) -> Iterator[Draft]:
@@ -188,7 +236,7 @@ class Store:
         except BaseException:
             with suppress(OSError):
                 if files.read_json_if_there(draft.folder / "manifest.json") is None:
-                    files.remove(draft.folder)
+                    files.remove_scratch(draft.folder)
             raise
 
     def publish(self, draft: Draft, manifest: dict[str, Any]) -> Release:
@@ -197,11 +245,14 @@ class Store:
 
         from divshift.store.schemas import SHARED
 
-        files.remove(draft.work)
+        files.remove_scratch(draft.work)
+        tables = own_files.parquet_files(draft.folder)
+        written = [name for name in draft.folder.fs.find(draft.folder.path) if name.endswith(".parquet")]
+        assert len(tables) == sum("/_temporary/" not in name for name in written), "no file may go unread"
         # With these, every table can be queried before it has a row.
         for table, schema in SHARED.items():
             files.write_parquet(self.root / table / "schema.parquet", pl.DataFrame(schema=schema))
         created = datetime.now(UTC).isoformat(timespec="seconds")
         header = {"format": FORMAT, "release": draft.name, "created": created}
-        write_marker(draft.folder / "manifest.json", header | manifest | header, files.parquet_files(draft.folder))
+        write_marker(draft.folder / "manifest.json", header | manifest | header, tables)
         return self.release(draft.name)

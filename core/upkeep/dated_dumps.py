@@ -21,8 +21,12 @@ def with_dump_chosen(config: Config) -> Config:
 
 
 def with_any_date(config: Config) -> Config:
-    dump = files.locate(config.source.dump)
-    return _with_dump(config, str(dump.with_name(re.sub(DATE, "*", dump.name))))
+    return _with_dump(config, undated(config.source.dump))
+
+
+def undated(dump: str) -> str:
+    path = files.locate(dump)
+    return str(path.with_name(re.sub(DATE, "*", path.name)))
 
 
 def is_older(dump: str, than: str) -> bool:

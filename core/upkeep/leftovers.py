@@ -2,8 +2,7 @@
 
 from upath import UPath
 
-from divshift.io import files
-from divshift.store import Store
+from divshift.store import Store, own_files
 from divshift.store.jobs import running_job
 
 
@@ -11,9 +10,10 @@ def unfinished_builds(store: Store) -> list[UPath]:
     """Releases with no manifest, audits that are unfinished, and scans that are unfinished or superseded."""
     # A release that has been current is no killed build, even if it has lost its manifest.
     pointer = store.pointer()
-    published = {pointer.release, *pointer.content.get("published", ())}
+    rolled_back = (each["release"] for each in pointer.rolled_back)
+    published = {pointer.release, *pointer.content.get("published", ()), *rolled_back}
     drafts = [draft for draft in store.drafts() if draft.name not in published]
-    scans = [scan for scan in store.scans.glob("*") if not (scan / "counts.json").exists()]
+    scans = [scan for scan in own_files.folders(store.scans, own_files.ATTEMPT) if not (scan / "counts.json").exists()]
     return [*drafts, *store.unfinished_audits(), *scans]
 
 
@@ -24,4 +24,4 @@ def sweep(store: Store) -> None:
     if this and not this.others():
         # A job may have finished one and left in between.
         for folder in set(found) & set(unfinished_builds(store)):
-            files.remove(folder)
+            own_files.remove(folder)

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from divshift.errors import InputError
-from divshift.io import files
 from divshift.photos.statuses import Status
 from divshift.query.database import Database
-from divshift.store import Release, shards
+from divshift.store import Release, own_files, shards
 
 UNTRIED = "not tried"
 
@@ -31,7 +30,7 @@ class PhotoCounts:
         """
         statuses = Database(release).frame(query, [size])
         packs = shards.finished_packs(release.shards / size)
-        packed = sum(files.count_rows(pack / "index") for pack in packs)
+        packed = sum(own_files.count_rows(pack / "index") for pack in packs)
         return cls(
             statuses.drop("members"), max(int(statuses.filter(status=Status.OK.value)["members"].sum()) - packed, 0)
         )

@@ -10,9 +10,11 @@ from upath import UPath
 from divshift.errors import DamagedFile
 from divshift.io import files
 from divshift.query.database import Database
-from divshift.store import Store, shards
+from divshift.store import Store, own_files, shards
+from divshift.store.pointer import Pointer
 from divshift.store.publishing import write_catalog
 from divshift.store.schemas import SHARED
+from divshift.store.store import CHOOSE_ANOTHER
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Repairer:
             store.scans: self._scan,
             store.shards: self._shards,
             store.audits: self._audit,
-            store.root / "runs": self._run,
+            store.runs: self._run,
             **dict.fromkeys(
                 (store.tables[name].folder for name in ("results", "group_results", "ranges")), self._results
             ),
@@ -52,27 +54,20 @@ class Repairer:
             for path in [path for path in left if start in (path, *path.parents)]:
                 yield Repair(path, left.pop(path), *way(path))
 
-    def _set_aside(self, path: UPath) -> None:
-        """Nothing is destroyed until `prune`."""
-        target = self.store.set_aside / files.unique_name() / files.below(self.store.root, path)
-        if path.exists():
-            if files.is_local(target):
-                target.parent.mkdir(parents=True)
-            path.fs.mv(path.path, target.path, recursive=path.is_dir())
-
     def _top(self, folder: UPath, path: UPath) -> UPath:
         return folder / files.below(folder, path).partition("/")[0]
 
     def _pointer(self, path: UPath) -> Done:
-        self._set_aside(path)
+        self.store.put_aside(path)
         with suppress(DamagedFile, FileNotFoundError):
-            if self.store.pointer().move(files.read_json(self.store.pointer_copy)):
+            if Pointer(path, {}).move(files.read_json(self.store.pointer_copy)):
                 return "restored from its copy", True
+        self.store.put_aside(self.store.pointer_copy)
         return "set aside. Choose a release with `divshift promote RELEASE`", False
 
     def _catalog(self, path: UPath) -> Done:
         files.remove(path)
-        if self.store.pointer().release:
+        if self.store.current(self.store.pointer()):
             write_catalog(self.store)
         return "written again", True
 
@@ -82,29 +77,28 @@ class Repairer:
 
     def _release(self, path: UPath) -> Done:
         folder = self._top(self.store.releases_folder, path)
-        if path.name in ("croissant.json", "held.json", "damaged.json"):
+        if path.name in ("croissant.json", "held.json", "damaged.json", "peaks.json"):
             return self._remade_at_need(path)
         if path.name != "manifest.json" and (folder / "manifest.json").exists():
             files.write_json(folder / "damaged.json", {"file": files.below(folder, path)})
             return "its release is marked, so that `divshift refresh` or `build` makes it anew", False
-        self._set_aside(folder)
+        self.store.put_aside(folder)
+        # The pointer stays as it is, since it alone knows what was published and what was rolled back.
         if self.store.pointer().release == folder.name:
-            for each in (self.store.pointer_path, self.store.pointer_copy):
-                self._set_aside(each)
-        return "its release is set aside. Run `divshift refresh`, or `divshift promote` another", False
+            return f"the current release is set aside. {CHOOSE_ANOTHER}", False
+        return "its release is set aside", False
 
     def _photos(self, path: UPath) -> Done:
-        self._set_aside(path)
+        self.store.put_aside(path)
         files.remove(self.store.checksums(path.parent.name) / path.name)
         return "set aside, and its photos asked for again", True
 
     def _scan(self, path: UPath) -> Done:
-        for each in (self._top(self.store.scans, path) / "counts.json", self._top(self.store.scans, path)):
-            files.remove(each)
+        own_files.remove(self._top(self.store.scans, path))
         return "its scan is removed, and made again when needed", True
 
     def _audit(self, path: UPath) -> Done:
-        self._set_aside(self._top(self.store.audits, path))
+        self.store.put_aside(self._top(self.store.audits, path))
         return "its release's audits are set aside. Run `divshift audit`", False
 
     def _shards(self, path: UPath) -> Done:
@@ -112,13 +106,13 @@ class Repairer:
         if len(inside) < 2:
             return self._remade_at_need(path)
         own = self.store.shards / release / kind / inside[0]
-        packs = [marker.parent for marker in self.store.shards.glob(f"*/{kind}/*/done.json")]
+        packs = [pack for pack in self.store.packs() if pack.parent.name == kind and shards.is_finished(pack)]
         holders = dict(self._holders(path, packs)) if path.parent.name == "shards" else {own: pl.Series(dtype=pl.Int64)}
         if path.parent.name == "shards" and holders and self._write_again(path, kind, pl.concat(holders.values())):
             return "packed again", True
         for pack in holders:
             files.remove(pack / "done.json")
-        self._set_aside(path)
+        self.store.put_aside(path)
         if kind.startswith("patches"):
             return "its pack is withdrawn. Run `divshift patches`", False
         return "its pack is withdrawn, and made again", True
@@ -145,15 +139,14 @@ class Repairer:
         return True
 
     def _run(self, path: UPath) -> Done:
-        run = self._top(self.store.root / "runs", path).name
-        for each in (self.store.predictions(run), self.store.epochs(run), self.store.run(run)):
-            self._set_aside(each)
+        run = self._top(self.store.runs, path).name
+        self.store.put_aside(*self.store.of_run(run))
         return "its run is set aside. Train it again", False
 
     def _results(self, path: UPath) -> Done:
-        self._set_aside(path)
+        self.store.put_aside(path)
         return "set aside. Run its study again", False
 
     def _remade_at_need(self, path: UPath) -> Done:
-        self._set_aside(path)
+        self.store.put_aside(path)
         return "set aside, since no command needs it", True

@@ -10,14 +10,13 @@ from divshift.errors import DamagedFile, InputError, some
 from divshift.io import files
 from divshift.query.database import Database
 from divshift.store import Release, Store, leases
-from divshift.store.jobs import Outcome
+from divshift.store.jobs import PUBLISHING, Outcome
+from divshift.store.store import CHOOSE_ANOTHER
 from divshift.upkeep.dated_dumps import is_older, with_any_date, with_dump_chosen
 from divshift.upkeep.photo_counts import PhotoCounts
 
 Line = tuple[str, str, str]  # What, its state, and the details.
 
-# The jobs that decide which release is current.
-PUBLISHING = ("build", "import", "refresh", "promote", "rollback")
 FAILED = (Outcome.FAILED, Outcome.HELD, Outcome.KILLED, Outcome.STOPPED)
 
 
@@ -78,7 +77,9 @@ def _releases(store: Store) -> Iterator[Line]:
         yield f"release {release.name}", state, details
     if not pointer.release:
         yield "store", "empty", "no release is current. Run `divshift refresh` or `divshift build`"
-    if store.release_names():
+    if pointer.release and not store.current(pointer):
+        yield "store", "damaged", f"its current release, {pointer.release}, is lost. {CHOOSE_ANOTHER}"
+    elif store.release_names():
         release = store.current_or_first()
         yield from _inputs(release)
         yield from _unless_damaged("photos", lambda: [_photos(release)])

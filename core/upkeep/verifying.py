@@ -12,7 +12,7 @@ from divshift import progress
 from divshift.errors import DamagedFile
 from divshift.io import files, seal
 from divshift.io.threads import map_ahead, usable_cores
-from divshift.store import Release, Store, audits, markers, shards
+from divshift.store import Release, Store, audits, markers, own_files, shards
 
 MARKERS = ("manifest.json", "done.json", "run.json", audits.MARKER)
 MOST_THREADS = 8
@@ -48,13 +48,10 @@ def _stored_files(store: Store) -> list[UPath]:
     """Less unfinished work, and what is written anew each time."""
     unfinished = (*store.drafts(), *store.unfinished_audits())
     passed_over = (*unfinished, store.leases, store.reports, store.set_aside, store.unsettled)
-    prefixes = tuple(f"{folder.path}/" for folder in passed_over)
-    names = (name for name in sorted(store.root.fs.find(store.root.path)) if not name.startswith(prefixes))
     kinds = (".parquet", ".json", ".safetensors", ".tif")
-    root = f"{store.root.path}/"
-    return [
-        store.root / name.removeprefix(root) for name in names if name.endswith(kinds) and "_temporary/" not in name
-    ]
+    paths = (path for path in store.files() if path.suffix in kinds and "_temporary" not in path.parts)
+    prefixes = tuple(f"{folder.path}/" for folder in passed_over)
+    return [path for path in paths if not path.path.startswith(prefixes)]
 
 
 def _listed_checksums(paths: list[UPath]) -> dict[UPath, str]:
@@ -103,10 +100,8 @@ def _expected(store: Store, paths: list[UPath], faults: dict[UPath, str]) -> Ite
 
 
 def _incomplete_tables(release: Release) -> dict[UPath, str]:
-    counts = {table: (files.count_rows(release.table(table)), rows) for table, rows in release.manifest["rows"].items()}
-    faults = {
-        release.table(table): f"it has {has:,} of its {rows:,} rows"
-        for table, (has, rows) in counts.items()
-        if has != rows
-    }
-    return faults if files.parquet_files(release.table("funnel")) else faults | {release.table("funnel"): MISSING}
+    faults = {}
+    for table, rows in release.manifest["rows"].items():
+        if (has := own_files.count_rows(release.table(table))) != rows:
+            faults[release.table(table)] = f"it has {has:,} of its {rows:,} rows"
+    return faults if own_files.parquet_files(release.table("funnel")) else faults | {release.table("funnel"): MISSING}

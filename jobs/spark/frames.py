@@ -15,6 +15,7 @@ from pyspark.sql import SparkSession
 from upath import UPath
 
 from divshift.io import files
+from divshift.store import own_files
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -39,7 +40,7 @@ def one_task_each(spark: SparkSession, work: Callable[[Item], Result], items: Se
 
 def read_frames(spark: SparkSession, folder: UPath, columns: list[str] | None = None) -> RDD[pl.DataFrame]:
     """A frame for each file."""
-    return one_task_each(spark, partial(files.read_parquet, columns=columns), files.parquet_files(folder))
+    return one_task_each(spark, partial(files.read_parquet, columns=columns), own_files.parquet_files(folder))
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,14 @@ from typing import Any
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
+from upath import UPath
 
 from divshift import progress
 from divshift.errors import InputError
 from divshift.io import files, s3
 from divshift.jobs.spark import jvm
 from divshift.jobs.spark.resources import affordable_cores
+from divshift.store import own_files
 from divshift.store.jobs import running_job
 
 SEDONA_KRYO = "org.apache.sedona.core.serde.SedonaKryoRegistrator"
@@ -75,8 +77,8 @@ def _new_log() -> Path:
     """For the JVM, named after the job that starts it. It stays on this machine, since it may quote any setting."""
     folder, job = Path(files.machine_cache().path, "logs"), running_job()
     folder.mkdir(exist_ok=True)
-    for old in sorted(folder.glob("*.log"))[:-LOGS_KEPT]:
-        old.unlink(missing_ok=True)
+    for old in own_files.folders(UPath(folder), rf"({own_files.JOB}|\d{{8}}T\d{{12}})\.log")[:-LOGS_KEPT]:
+        files.remove(old)
     return folder / f"{job.name if job else f'{datetime.now(UTC):%Y%m%dT%H%M%S%f}'}.log"
 
 

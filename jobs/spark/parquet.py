@@ -11,7 +11,7 @@ from upath import UPath
 
 from divshift.io import files
 from divshift.query import catalog
-from divshift.store import Release
+from divshift.store import Release, own_files
 from divshift.store.schemas import SHARED
 
 
@@ -23,12 +23,19 @@ def read(spark: SparkSession, folder: UPath, partitioned_by: str | None = None, 
         kind = pa.list_(field.type.value_type) if pa.types.is_large_list(field.type) else field.type
         schema.add(field.name, from_arrow_type(kind))
     if partitioned_by:
-        return spark.read.schema(schema.add(partitioned_by, StringType())).parquet(files.spark_url(folder))
-    return spark.read.schema(schema).parquet(files.spark_url(folder), recursiveFileLookup=True)
+        schema.add(partitioned_by, StringType())
+    reader = spark.read.schema(schema).options(basePath=files.spark_url(folder), recursiveFileLookup=not partitioned_by)
+    return reader.parquet(*map(files.spark_url, _paths(folder)))
+
+
+def _paths(folder: UPath) -> list[UPath]:
+    """Spark lists a folder far more quickly than it looks up each file, but it would read a user's files too."""
+    holds_others = len(folder.fs.find(folder.path)) > len(own_files.below(folder))
+    return own_files.parquet_files(folder) if holds_others else [folder]
 
 
 def _stored_schema(folder: UPath) -> pa.Schema:
-    return files.footer(files.parquet_files(folder)[0]).schema.to_arrow_schema()
+    return files.footer(own_files.parquet_files(folder)[0]).schema.to_arrow_schema()
 
 
 def write(rows: DataFrame, folder: UPath, *partitioned_by: str) -> None:

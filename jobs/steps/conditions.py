@@ -20,6 +20,7 @@ from divshift.config import Config, Partition
 from divshift.errors import InputError, Problems, first_line
 from divshift.io import files
 from divshift.jobs.spark import parquet
+from divshift.store import own_files
 from divshift.udfs.building.observations import BASE_COLUMNS
 from divshift.udfs.building.partitions import Rules, rule_columns
 from divshift.udfs.building.writing import part_folder
@@ -84,7 +85,7 @@ def _with_conditions(observations: DataFrame, rules: Rules) -> DataFrame:
 def tested_files(spark: SparkSession, table: UPath, rules: Rules, folder: UPath) -> list[UPath]:
     """Spark's answers for a table that is partitioned by region. No file is empty."""
     _write_tested(parquet.read(spark, table, "region"), rules, folder)
-    return [path for path in files.parquet_files(folder) if files.footer(path).num_rows]
+    return [path for path in own_files.parquet_files(folder) if files.footer(path).num_rows]
 
 
 def _write_tested(observations: DataFrame, rules: Rules, folder: UPath) -> None:

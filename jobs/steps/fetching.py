@@ -15,7 +15,7 @@ from divshift.udfs.photos.fetch import is_http
 from divshift.udfs.photos.paths import photo_paths
 from divshift.upkeep.photo_counts import PhotoCounts
 
-PASSING = (Status.UNAVAILABLE.value, Status.GIVEN_UP.value, Status.NOT_ALLOWED.value)
+PASSING = (Status.UNAVAILABLE.value, Status.GIVEN_UP.value, Status.NOT_ALLOWED.value, Status.WITHDRAWN.value)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Fetch:
         return counted
 
 
-def paths_of(release: Release, config: Config, photo_ids: list[int]) -> list[str]:
+def paths_of(release: Release, config: Config, photo_ids: list[int]) -> dict[int, str]:
     """For a few photos."""
     rows = Database(release).sql("FROM photos WHERE photo_id IN (SELECT unnest(?::BIGINT[]))", [photo_ids])
-    return [path for _, path in photo_paths(rows.to_batches(), config.photos)]
+    return dict(photo_paths(rows.to_batches(), config.photos))

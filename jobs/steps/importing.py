@@ -23,7 +23,7 @@ from divshift.jobs.steps import stages
 from divshift.jobs.steps.manifest import Facts, describe_release, release_keys
 from divshift.jobs.steps.partitions import finish_partitions
 from divshift.jobs.steps.reuse import reused_release
-from divshift.store import Draft, Release, Store
+from divshift.store import Draft, Release, Store, own_files
 from divshift.store.jobs import job
 from divshift.store.publishing import make_current
 from divshift.udfs.building.observations import SPECIES_COLUMNS
@@ -95,7 +95,7 @@ def _write_tables(rows: DataFrame, names: list[str], config: Config, draft: Draf
 
     species = _species(rows)
     parquet.write(species.select(SPECIES_COLUMNS), draft.table("species"))
-    if species.select("species_id").distinct().count() < files.count_rows(draft.table("species")):
+    if species.select("species_id").distinct().count() < own_files.count_rows(draft.table("species")):
         raise InputError(f"{config.source.dump}: one taxon_id has several names. Give each name its own id.")
     rows = rows.join(F.broadcast(species.select("label", "species_id")), "label", "left")
 
@@ -118,7 +118,7 @@ def _write_tables(rows: DataFrame, names: list[str], config: Config, draft: Draf
     sizes = finish_partitions(for_each_task(members, assign), rules, config, draft)
 
     stages.write_funnel(Counter(rows=kept, kept=kept), draft)
-    distinct = files.count_rows(draft.table("photos"))
+    distinct = own_files.count_rows(draft.table("photos"))
     fates = {
         "malformed": counts["photos.malformed"],
         "repeated": counts["photos.rows"] - counts["photos.malformed"] - distinct,

@@ -14,7 +14,7 @@ from divshift.jobs.spark.session import shuffle_tasks
 from divshift.jobs.spark.tasks import spark_step
 from divshift.jobs.steps.polygon_join import PolygonJoin
 from divshift.jobs.steps.scan import Scan
-from divshift.store import Draft
+from divshift.store import Draft, own_files
 from divshift.udfs.building.observations import distinct_in_regions, with_roles
 from divshift.udfs.building.writing import write_task
 from divshift.udfs.layers.layers import Layers
@@ -42,10 +42,10 @@ def locate(
         return dropped
 
     with spark_step(spark, "Joining polygons"):
-        join = PolygonJoin.of(files.parquet_files(scan.folder / "observations"), joinables, work)
+        join = PolygonJoin.of(own_files.parquet_files(scan.folder / "observations"), joinables, work)
         join.run(spark)
         by_uuid = Grouping.by_key("observation_uuid", shuffle_tasks(spark))
         dropped = add_counts(by_uuid.regroup(keep_distinct, one_task_each(spark, join.located, range(len(join.parts)))))
-    located = files.count_rows(folder)
+    located = own_files.count_rows(folder)
     assert located + dropped.total() == scan.of("observations")["scanned"], "no row may go uncounted"
     return Located(folder, by_uuid, located, dropped)

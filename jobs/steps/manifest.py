@@ -12,8 +12,7 @@ import divshift
 from divshift.config import Config
 from divshift.errors import InputError
 from divshift.identity import Decides, digest, settings
-from divshift.io import files
-from divshift.store import Draft, Release
+from divshift.store import Draft, Release, own_files
 from divshift.udfs.sources.cleaning import REASONS
 
 LIBRARIES = ("polars", "pyarrow", "numpy", "shapely", "pyproj", "rasterio")
@@ -59,7 +58,7 @@ def check_enough(config: Config, funnel: Counter[str]) -> None:
 def describe_release(config: Config, facts: Facts, draft: Draft, spark_version: str) -> dict[str, Any]:
     tables = ("observations", "photos", "species", "malformed", "unlabelled")
     return {
-        "rows": {table: files.count_rows(draft.table(table)) for table in tables}
+        "rows": {table: own_files.count_rows(draft.table(table)) for table in tables}
         | {"partitions": sum(facts.partitions.values())},
         **asdict(facts),
         "config": config.model_dump(mode="json"),

@@ -69,7 +69,7 @@ def write_pack(plan: DataFrame, pack: UPath, arrange: Callable[[DataFrame], Data
         own_bytes = F.sum(F.when(F.col("batch").isNotNull(), F.col("bytes")))
         parquet.write(counted.watch(plan, planned=F.count("*"), bytes=own_bytes), pack / "index")
         if not (planned := counted.counts["planned"]):
-            files.remove(pack)
+            files.remove_scratch(pack)
             return Counter()
         with sized_for(spark, counted.counts["bytes"] or 0, BYTES_PER_TASK):
             written = stream_each_task(arrange(parquet.read(spark, pack / "index")), write)

@@ -12,7 +12,7 @@ from divshift.jobs.spark.frames import Grouping, add_counts, one_task_each
 from divshift.jobs.spark.session import shuffle_tasks
 from divshift.jobs.spark.tasks import spark_step
 from divshift.jobs.steps.conditions import check_names_differ, tested_files
-from divshift.store import Draft
+from divshift.store import Draft, own_files
 from divshift.store.schemas import PARTITIONS, UNLABELLED
 from divshift.udfs.building import partitions
 
@@ -36,7 +36,7 @@ def write_partitions(spark: SparkSession, config: Config, draft: Draft, has_phot
     with spark_step(spark, "Assigning partitions"):
         by_rule = Counter[str]()
         if paths := tested_files(spark, draft.table("observations"), rules, tested):
-            both = one_task_each(spark, read, paths + files.parquet_files(draft.table("photos")))
+            both = one_task_each(spark, read, paths + own_files.parquet_files(draft.table("photos")))
             by_rule = add_counts(Grouping.by_key("species_id", shuffle_tasks(spark)).regroup_tables(write, both))
         return finish_partitions(by_rule, config.partitions, config, draft)
 
@@ -48,7 +48,7 @@ def finish_partitions(
     named = {tuple(key.split("/", 1)): size for key, size in by_rule.items()}
     check_names_differ([*((name, name) for name, rule in rules.items() if not rule.each), *named])
     sizes = {name: size for (_, name), size in named.items()}
-    if not files.parquet_files(unlabelled := draft.table("unlabelled")):
+    if not own_files.parquet_files(unlabelled := draft.table("unlabelled")):
         files.write_parquet(unlabelled / "name=none" / "schema.parquet", pl.DataFrame(schema=UNLABELLED))
     if not sizes:
         files.write_parquet(draft.table("partitions") / "name=none" / "schema.parquet", pl.DataFrame(schema=PARTITIONS))

@@ -14,6 +14,7 @@ from upath import UPath
 from divshift.io import files
 from divshift.jobs.spark import parquet
 from divshift.jobs.spark.tasks import run_tasks
+from divshift.store import own_files
 from divshift.udfs.building.writing import part_file, write_task
 from divshift.udfs.layers.polygons.joining import Joinable
 from divshift.udfs.layers.polygons.locating import Locator
@@ -93,6 +94,6 @@ class PolygonJoin:
 
     def _answers(self, name: str, part: int) -> list[pl.DataFrame]:
         """For each locator."""
-        paths = files.parquet_files(self.folder / name / f"_part={part}")
+        paths = own_files.parquet_files(self.folder / name / f"_part={part}")
         answers = pl.concat([pl.DataFrame(schema=ANSWERS), *map(files.read_parquet, paths)])
         return [answers.filter(_file=file) for file in range(len(self.locators))]

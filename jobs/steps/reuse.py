@@ -4,8 +4,7 @@ from typing import Any
 
 from divshift import progress
 from divshift.config import Config
-from divshift.io import files
-from divshift.store import Release, Store
+from divshift.store import Release, Store, own_files
 
 OBSERVATION_TABLES = ("observations", "photos", "species", "funnel", "malformed", "outline")
 
@@ -19,6 +18,6 @@ def reused_release(store: Store, config: Config, origin: dict[str, Any]) -> Rele
         return None
     with store.draft() as draft, progress.step(f"Copying the tables of release {earlier.name}"):
         for table in (*OBSERVATION_TABLES, "partitions", "unlabelled"):
-            files.copy_table(earlier.table(table), draft.table(table))
+            own_files.copy_table(earlier.table(table), draft.table(table))
         own = {"config": config.model_dump(mode="json"), "tables_of": earlier.shards.name}
         return store.publish(draft, earlier.manifest | origin | own)

@@ -15,7 +15,7 @@ from divshift.io import files
 from divshift.io.threads import in_background
 from divshift.jobs.spark.tasks import run_tasks
 from divshift.jobs.steps.inputs import Inputs
-from divshift.store import Store
+from divshift.store import Store, own_files
 from divshift.store.markers import write_marker
 from divshift.udfs.layers.cover import Cover
 from divshift.udfs.sources.dump.pieces import TABLES
@@ -43,18 +43,20 @@ class Scan:
 @contextmanager
 def scanned(spark: SparkSession, store: Store, inputs: Inputs, cover: Cover) -> Iterator[Scan]:
     """The last scan stays in the store, so that a build that is killed or changed need not repeat it."""
-    for marker in store.scans.glob(f"{inputs.scan_key}-*/counts.json"):
-        if counts := files.read_json_if_there(marker):
+    earlier = [folder / "counts.json" for folder in own_files.folders(store.scans, own_files.ATTEMPT)]
+    earlier = [marker for marker in earlier if marker.exists()]
+    for marker in earlier:
+        if marker.parent.name.startswith(inputs.scan_key) and (counts := files.read_json_if_there(marker)):
             progress.say("Using the earlier scan of this dump")
             yield Scan(marker.parent, Counter(counts))
             return
     config, folder = inputs.config, store.scans / f"{inputs.scan_key}-{files.unique_name()}"
-    earlier, marker = list(store.scans.glob("*/counts.json")), folder / "counts.json"
+    marker = folder / "counts.json"
     try:
         scan = _scan(spark, ScanPlan(config.source, config.filters, cover, inputs.today, folder), inputs.source)
         inputs.check_unchanged()
     except BaseException:
-        files.remove(folder)
+        files.remove_scratch(folder)
         raise
     # The build need not wait for the disk.
     marking = in_background(partial(write_marker, marker), dict(scan.counts))
@@ -83,6 +85,6 @@ def _scan(spark: SparkSession, plan: ScanPlan, source: Source) -> Scan:
         scan.counts.update(run_tasks(spark, partial(sift_file, plan), streamed))
         step.detail = f"{scan.of('observations')['rows']:,} observations, {scan.of('photos')['rows']:,} photos"
     save_malformed(plan, plan.folder / "malformed")
-    files.remove(plan.folder / "raw")
-    files.remove(plan.folder / "progress")
+    files.remove_scratch(plan.folder / "raw")
+    files.remove_scratch(plan.folder / "progress")
     return scan

@@ -1,7 +1,6 @@
 """Judges a fetch as a whole, and only then records its failures: as they came, or as an outage's."""
 
 from collections import Counter
-from collections.abc import Callable
 from datetime import datetime
 
 import polars as pl
@@ -12,17 +11,16 @@ from divshift.io import files
 from divshift.photos.statuses import OUTAGE, Status
 from divshift.query import sql
 from divshift.query.database import Database
-from divshift.store import Release, StoredTable
+from divshift.store import Release, StoredTable, own_files
 from divshift.udfs.photos.fetch import is_http
 from divshift.udfs.photos.pace import HOPELESS_SHARE
 from divshift.upkeep.outage import Evidence, outage
+from divshift.upkeep.placeholders import AskAgain, erase_placeholders, find_placeholders
 
 SAMPLE, MONTH_S = 40, 25 * 86_400
 # What a source that is down may answer. A photo can be too large or on an unlisted host only by its own fault.
 SEEMS_GONE = (Status.NOT_FOUND.value, Status.NOT_IMAGE.value)
 DOUBTFUL = (*SEEMS_GONE, Status.UNAVAILABLE.value)
-
-AskAgain = Callable[[list[int]], Counter[str]]
 
 
 def known_photos(release: Release, config: Config) -> list[int]:
@@ -34,9 +32,25 @@ def known_photos(release: Release, config: Config) -> list[int]:
     return Database(release).frame(query, [config.photos.size, config.source.photos])["photo_id"].to_list()
 
 
-def settle(release: Release, config: Config, failures: UPath, began: datetime, ask_again: AskAgain) -> str | None:
-    """`failures` is where the job's tasks left theirs. Returns any signs of an outage."""
-    if not (paths := files.parquet_files(failures)):
+def settle(
+    release: Release, config: Config, statuses: Counter[str], failures: UPath, began: datetime, ask_again: AskAgain
+) -> tuple[Counter[str], str | None]:
+    """`failures` is where the job's tasks left theirs. Returns the statuses that stand, and any signs of an outage."""
+    signs = _record_failures(release, config, failures, began, ask_again)
+    limits = config.photos
+    may_be_down = is_http(config.source.photos) and limits.max_failing < 1
+    if may_be_down and (placeholders := find_placeholders(release, limits.size, began, ask_again)):
+        erased = erase_placeholders(release, limits.size, placeholders)
+        lost = min(erased, statuses[Status.OK])
+        statuses = statuses - Counter({Status.OK.value: lost}) + Counter({OUTAGE: lost})
+        signs = f"it gave one image for {erased:,} photos"
+    return statuses, signs
+
+
+def _record_failures(
+    release: Release, config: Config, failures: UPath, began: datetime, ask_again: AskAgain
+) -> str | None:
+    if not (paths := own_files.parquet_files(failures)):
         return None
     # A folder is read at once and in full, and may well hold only some of the photos.
     hopeless_share = HOPELESS_SHARE if is_http(config.source.photos) else 1
@@ -51,7 +65,7 @@ def settle(release: Release, config: Config, failures: UPath, began: datetime, a
             # The job's start is what later marks out the photos that were new to it.
             rows = rows.with_columns(status=status, tried_at=pl.lit(began))
         files.write_parquet(release.store.photos(config.photos.size) / path.name, rows)
-    files.remove(failures)
+    files.remove_scratch(failures)
     return signs
 
 
@@ -74,8 +88,12 @@ def _evidence(release: Release, config: Config, failures: UPath, began: datetime
             (SELECT avg((NOT ok)::INT) FROM earlier WHERE epoch(first) > (SELECT epoch(max(first)) FROM earlier) - $3)
         FROM failing
     """
+
+    def statuses_now(photo_ids: list[int]) -> Counter[str]:
+        return Counter(reply.status.value for reply in ask_again(photo_ids).values())
+
     return Evidence(
-        ask_again(known_photos(release, config)),
-        ask_again(database.frame(seems_gone)["photo_id"].to_list()),
+        statuses_now(known_photos(release, config)),
+        statuses_now(database.frame(seems_gone)["photo_id"].to_list()),
         *database.frame(counts, [config.photos.size, began, MONTH_S]).row(0),
     )

@@ -20,7 +20,7 @@ from divshift.jobs.steps.locate import Located
 from divshift.jobs.steps.manifest import Facts
 from divshift.jobs.steps.reuse import OBSERVATION_TABLES
 from divshift.jobs.steps.scan import Scan
-from divshift.store import Draft, Release
+from divshift.store import Draft, Release, own_files
 from divshift.store.schemas import FUNNEL
 from divshift.udfs.building import observations, photo_rows
 from divshift.udfs.building.writing import part_file, write_task
@@ -39,7 +39,7 @@ class Written:
 
 def write_species(spark: SparkSession, scan: Scan, located: Located, config: Config, draft: Draft) -> None:
     def write(task: int, tallies: pl.DataFrame) -> None:
-        common = observations.common_species(tallies, files.read_table(scan.folder / "species"), config.filters)
+        common = observations.common_species(tallies, own_files.read_table(scan.folder / "species"), config.filters)
         write_task(draft.table("species"), common, task)
 
     with spark_step(spark, "Counting species"):
@@ -49,7 +49,7 @@ def write_species(spark: SparkSession, scan: Scan, located: Located, config: Con
 
 
 def _of_common_species(draft: Draft, located: pl.DataFrame) -> pl.DataFrame:
-    return observations.without_rare_species(located, files.read_table(draft.table("species")))
+    return observations.without_rare_species(located, own_files.read_table(draft.table("species")))
 
 
 def write_observations(
@@ -64,9 +64,9 @@ def write_observations(
         write_task(draft.work / "observers", observations.observer_totals(tallies), task)
 
     def write(task: int, rows: pl.DataFrame) -> Counter[str]:
-        species = files.read_table(draft.table("species")).select("species_id", "species")
+        species = own_files.read_table(draft.table("species")).select("species_id", "species")
         rows = rows.join(species, on="species_id", how="left")
-        rows = rows.join(files.read_table(draft.work / "observers"), on="observer_id", how="left")
+        rows = rows.join(own_files.read_table(draft.work / "observers"), on="observer_id", how="left")
         return observations.write_observations(draft.table("observations"), rows, task, config, names, layers)
 
     with spark_step(spark, "Sampling rasters"):
@@ -74,7 +74,7 @@ def write_observations(
         Grouping.by_key("observer_id", shuffle_tasks(spark)).regroup(write_totals, tallies).collect()
         # Each task takes a band of latitudes, so that few of a raster's blocks are decoded by two.
         # The rows went to their files by hash, so one file is a fair sample.
-        sample = files.read_parquet(files.parquet_files(located)[0], ["latitude"])["latitude"]
+        sample = files.read_parquet(own_files.parquet_files(located)[0], ["latitude"])["latitude"]
         values = add_counts(Grouping.by_range(sample, shuffle_tasks(spark)).regroup(write, kept()))
     snapping = [layer.name for layer in (layers.polygons if layers else ()) if layer.snap_m]
     rows = values["observation_uuid"]
@@ -107,7 +107,7 @@ def write_photos(spark: SparkSession, scan: Scan, located: Located, config: Conf
         return counts
 
     read = scan.of("photos")
-    assert files.count_rows(scan.folder / "photos") == read["scanned"], "the scan must be whole"
+    assert own_files.count_rows(scan.folder / "photos") == read["scanned"], "the scan must be whole"
     with spark_step(spark, "Matching photos"):
         matched = located.by_uuid.regroup(match, read_frames(spark, scan.folder / "photos"))
         counts = add_counts(Grouping.by_key("photo_id", shuffle_tasks(spark)).regroup(write, matched))
@@ -124,5 +124,5 @@ def write_funnel(funnel: Counter[str], draft: Draft) -> None:
 def copy_observations(earlier: Release, draft: Draft) -> Facts:
     with progress.step(f"Copying the observations of release {earlier.name}"):
         for table in OBSERVATION_TABLES:
-            files.copy_table(earlier.table(table), draft.table(table))
+            own_files.copy_table(earlier.table(table), draft.table(table))
     return Facts.of(earlier)

@@ -18,7 +18,7 @@ from divshift.jobs.steps.survey import Survey
 from divshift.stats.audit import observers, shares
 from divshift.stats.audit.records import COLUMNS, PARTY, VISIT, placed_within
 from divshift.stats.audit.subjects import Subject
-from divshift.store import Release
+from divshift.store import Release, own_files
 from divshift.udfs.audit.area import with_cells
 from divshift.udfs.building.partitions import tested_rows
 from divshift.udfs.building.writing import write_task
@@ -61,7 +61,7 @@ def tally_records(
         codes = one_task_each(spark, code, tested_files(spark, table, survey.rules, work / "observations"))
         sums, turnout = Grouping.by_key("party", shuffle_tasks(spark)).regroup(count, codes).reduce(_added)
     by_climate = sums.pop()[0] if survey.climates else None
-    return Tallies(sums, by_climate, turnout, _one_a_visit(files.read_table(work / "visits")))
+    return Tallies(sums, by_climate, turnout, _one_a_visit(own_files.read_table(work / "visits")))
 
 
 def _added(first: Counts, second: Counts) -> Counts:

@@ -21,6 +21,7 @@ from divshift.query.database import Database
 from divshift.query.sql import identifier, literal
 from divshift.report.charts.figure import GREY, Chart, short
 from divshift.stats.audit.subjects import FEW_VALUES, holds_classes
+from divshift.store import own_files
 
 CELLS_ACROSS, KM_A_DEGREE = 70, 111.2
 MOST_LAYERS, MOST_CLASSES = 8, 12
@@ -83,7 +84,7 @@ class Atlas:
     def _land(self) -> tuple[list[Any], list[str]]:
         rings, shades = [], []
         release = self.database.release
-        for path in files.parquet_files(release.table("outline")) if release.config().regions.path else ():
+        for path in own_files.parquet_files(release.table("outline")) if release.config().regions.path else ():
             outline = files.read_parquet(path).with_columns(pl.col("region").rank("dense"))
             for piece in outline.partition_by("piece"):
                 corners = piece.select("longitude", "latitude").to_numpy()

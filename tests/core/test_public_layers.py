@@ -64,3 +64,19 @@ def test_every_failure_is_named(tmp_path):
     with serve(lambda request, _: request.reply(404)) as server, pytest.raises(InputError) as refusal:
         fetch_layers(on_loopback(server.url), tmp_path)
     assert str(refusal.value).count("HTTP Error 404") == 4
+
+
+def test_a_users_own_files_stay(tmp_path):
+    own = {"layers.toml": b"mine", "climate/download.zip": zipped("a.tif", "theirs"), "climate/inner/a.tif": b"mine"}
+    for name, content in own.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    catalogue = {"climate": {"path": "a.tif", "config": {}}}
+    for refusal, in_the_way in (("did not write", "layers.toml"), ("another file of this name", "climate/inner/a.tif")):
+        with pytest.raises(InputError, match=refusal):
+            fetch_layers(catalogue, tmp_path)
+        assert (tmp_path / in_the_way).read_bytes() == b"mine"
+        (tmp_path / in_the_way).unlink()
+        (tmp_path / "layers.toml").unlink(missing_ok=True)
+    fetch_layers(catalogue, tmp_path)
+    assert (tmp_path / "climate/download.zip").read_bytes() == own["climate/download.zip"]

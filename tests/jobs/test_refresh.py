@@ -34,7 +34,7 @@ def year(world, spark, tmp_path_factory):
         dumps = publish(month_one(dump, folder / "one"), folder / "dumps", 20261027)
         refresh = ["refresh", world, dumps, f"--set=source.photos={server.url}"]
         run(*refresh)
-        run("train", "XX-03", "--frozen", "--set", SMALL_RECIPE[0])
+        run("train", "random", "--frozen", "--set", SMALL_RECIPE[0])
         first, views = divshift.open(folder / "store"), spark.newSession()
         views.sql(f"CREATE DATABASE year LOCATION '{folder}/warehouse'")
         views.sql("USE year")
@@ -50,7 +50,9 @@ def year(world, spark, tmp_path_factory):
             divshift.open(folder / "store"),
             [int(path.split("/")[2]) for path in server.requests.elements()],
         )
-        yield SimpleNamespace(folder=folder, refresh=refresh, first=first, second=second, asked=asked, views=views)
+        yield SimpleNamespace(
+            world=world.parent, folder=folder, refresh=refresh, first=first, second=second, asked=asked, views=views
+        )
 
 
 @pytest.fixture
@@ -165,14 +167,34 @@ def test_status_tells_what_is_stale(year, cli):
     assert "stale" in states["study"]
 
 
+def test_a_withdrawn_photo_leaves_the_disk_though_a_run_pins_its_release(year, copy, cli):
+    withdrawn = photo_ids(year.first) - photo_ids(year.second)
+    images = year.first.frame("SELECT image FROM fetched WHERE photo_id IN ?", [list(withdrawn)])["image"]
+    assert len(images) == len(withdrawn) > 20
+    assert f"Removing {len(withdrawn)} photos" in cli("prune", "--keep=1", "--store", copy).out
+    assert "Removing 0 photos" in cli("prune", "--keep=1", "--store", copy).out
+    on_disk = b"".join(path.read_bytes() for path in copy.rglob("*") if path.is_file())
+    assert [image for image in images if image in on_disk] == []
+    assert withdrawn.isdisjoint(pl.read_parquet(copy / "embeddings")["photo_id"])
+
+    pinned = divshift.open(copy, year.first.release.name)
+    assert streamed(pinned) == {photo: image for photo, image in streamed(year.first).items() if photo not in withdrawn}
+    assert streamed(divshift.open(copy)) == streamed(year.second)
+    cli("verify", "--store", copy)
+    assert "small." in cli("predict", next(year.world.glob("bucket/photos/*")), "--run=random", "--store", copy).out
+    cli("photos", "--release", pinned.release.name, "--store", copy)
+    assert streamed(pinned) == streamed(year.first), "the source still has them, so they can be fetched again"
+
+
 def test_pruning_spares_what_is_needed(year, copy, cli):
     store, prune = divshift.open(copy).release.store, ["prune", "--keep=1", "--store", copy]
-    killed = [copy / "releases/20200101T000000-killed", copy / "cache/shards" / store.release().name / "small/killed"]
-    for folder in killed:
-        folder.mkdir()
-        (folder / "part").touch()
+    pack = copy / "cache/shards" / store.release().name / "small/0123456789ab"
+    killed = [copy / "releases/20200101T000000-000abc/photos/part-0.parquet", pack / "shards/0-0-0.parquet"]
+    for path in killed:
+        path.parent.mkdir(parents=True)
+        path.touch()
     assert "a run needs it" in cli(*prune).out
-    assert not any(folder.exists() for folder in killed)
+    assert not any(path.parents[1].exists() for path in killed)
     assert "Would remove" in cli(*prune, "--with-runs", "--dry-run").out
     assert len(store.release_names()) == 2
     assert photo_ids(divshift.open(copy), "downloads") == photo_ids(year.first) | photo_ids(year.second)

@@ -6,6 +6,7 @@ import pytest
 
 import divshift
 from divshift import commands
+from divshift.store import Store
 from tests.months import changed, publish
 from tests.servers import from_folder, serve
 
@@ -49,7 +50,7 @@ def operator(october, world, cli, tmp_path):
         server=october.server,
         first=october.name,
         current=lambda: divshift.open(store).release.name,
-        newest=lambda: max(path.name for path in store.glob("releases/*")),
+        newest=lambda: Store(store).release_names()[-1],
         rows=lambda query: divshift.open(store).frame(query).rows(),
     )
     october.server.fault = lambda request, nth: None

@@ -2,7 +2,10 @@ import shutil
 
 import numpy as np
 import polars as pl
+import pytest
 import rasterio
+
+from divshift import commands
 
 
 def blank_accuracies(rows):
@@ -53,3 +56,120 @@ def test_a_layer_that_has_lost_its_values_is_held(operator, world, tmp_path):
     said = operator.refresh(f"--set=layers.hfi.path={broken}", code=2).err
     assert "the layer hfi has no value at" in said
     assert "partitions fell: wilderness from" in said
+
+
+def shuffled(*columns):
+    return lambda rows: rows.with_columns(pl.col(columns).shuffle(seed=0))
+
+
+def names_shifted(taxa):
+    name = pl.col("name")
+    return taxa.with_columns(name.shift(1, fill_value=name.last()).over("rank"))
+
+
+def test_a_scrambled_month_is_held_and_its_columns_are_named(operator, world, tmp_path):
+    """One dump has all the faults, since each column is judged on its own."""
+    operator.new_dump(
+        20261127,
+        observations=lambda rows: shuffled("taxon_id")(shuffled("latitude", "longitude")(rows)),
+        taxa=names_shifted,
+        photos=lambda rows: rows.with_columns(license=None),
+    )
+    said = operator.refresh(f"--set=layers.'bio_*'.path={swapped_layers(world, tmp_path)}", code=2).err
+    assert operator.current() == operator.first
+    held = {line.split()[0]: line.split()[3] for line in said.splitlines() if " changed in " in line}
+    assert {"observations.species_id", "species.species", "photos.license", "observations.latitude"} < held.keys()
+    assert "observations.observed_on" not in held
+    shown = [line.split() for line in operator.run("diff", operator.first, operator.newest()).out.splitlines()]
+    assert held.items() <= {(words[0], words[2]) for words in shown if len(words) == 4}
+
+
+def swapped_layers(world, folder):
+    for ours, theirs in ("12", "21"):
+        shutil.copy(world.parent / f"layers/bio_{theirs}.tif", folder / f"bio_{ours}.tif")
+    return folder / "bio_*.tif"
+
+
+def split_of_the_commonest(observations):
+    """Its records go to two new species by latitude, and a tenth of them to the genus."""
+    is_split = pl.col("taxon_id") == "1000004"
+    is_northern = pl.col("latitude").cast(pl.Float64) > 38
+    goal = pl.when(pl.col("n") % 10 == 0).then(1000002).when(is_northern).then(7000001).otherwise(7000002)
+    return observations.with_columns(taxon_id=pl.when(is_split).then(goal.cast(pl.String)).otherwise("taxon_id"))
+
+
+def with_two_new_species(taxa):
+    old = taxa.filter(taxon_id="1000004")
+    return pl.concat([taxa, *(old.with_columns(taxon_id=pl.lit(f"700000{n}"), name=pl.lit(f"Nova {n}")) for n in "12")])
+
+
+MONTHS = {
+    "observations.species_id": {"observations": shuffled("taxon_id")},
+    "species.species": {"taxa": names_shifted},
+    "photos.license": {"photos": lambda rows: rows.with_columns(license=None)},
+    "observations.latitude": {"observations": shuffled("latitude", "longitude")},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("column", MONTHS)
+def test_each_scrambled_month_is_held_on_its_own(column, operator):
+    operator.new_dump(20261127, **MONTHS[column])
+    assert f"{column} changed in" in operator.refresh(code=2).err
+
+
+def test_a_layer_swapped_for_another_is_held(operator, world, tmp_path):
+    said = operator.refresh(f"--set=layers.'bio_*'.path={swapped_layers(world, tmp_path)}", code=2).err
+    assert [line.split()[0] for line in said.splitlines() if " changed in " in line] == [
+        "observations.bio_1",
+        "observations.bio_2",
+    ]
+
+
+def test_a_split_of_a_common_species_and_new_dates_of_an_event_pass(operator):
+    operator.new_dump(20261127, observations=split_of_the_commonest, taxa=with_two_new_species)
+    operator.refresh(
+        "--set=events.city_nature=[[2020-04-24, 2020-04-27]]",
+        "--set=partitions.city_nature=false",
+        "--set=partitions.not_city_nature=false",
+    )
+    shares = {each.name: each.share for each in commands.diff(operator.store).columns}
+    assert shares["observations.species_id"] > 0.13, "more than a column may change, even by chance"
+    assert shares["observations.city_nature"] > 0.5
+
+
+def test_losses_add_up_from_month_to_month(operator):
+    def month(number):
+        kept = 1000 * 981**number // 1000**number
+        operator.new_dump(20261127 + number, observations=lambda rows: rows.head(kept))
+
+    for number in (1, 2):
+        month(number)
+        operator.refresh()
+        operator.run("prune", "--keep=1")
+    month(3)
+    assert "observations fell month after month, from 1,000 to 944" in operator.refresh(code=2).err
+
+
+@pytest.mark.slow
+def test_twelve_ordinary_months_pass(operator):
+    """Each month 3% are new, and 1% each are deleted, relabelled, regraded and relicensed."""
+    number = pl.col("n").hash(0) % 100
+
+    def so_far(month, first, column, value):
+        return (
+            pl.when(number.is_between(first, first + month, "left")).then(pl.lit(value)).otherwise(column).alias(column)
+        )
+
+    for month in range(1, 13):
+
+        def observations(rows, month=month):
+            edits = so_far(month, 20, "taxon_id", "1000008"), so_far(month, 40, "quality_grade", "research")
+            return rows.head(1000 + 40 * month).filter(number >= month).with_columns(edits)
+
+        def photos(rows, month=month):
+            return rows.with_columns(so_far(month, 0, "license", "CC0"))
+
+        operator.new_dump(20270027 + 100 * month, observations=observations, photos=photos)
+        operator.refresh()
+        assert operator.current() == operator.newest()

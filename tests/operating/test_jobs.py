@@ -70,9 +70,10 @@ def test_releases_of_one_second_are_named_in_order(tmp_path):
 
 
 def test_a_current_release_that_lost_its_manifest_is_not_swept_away(operator):
-    release, killed = (operator.store / "releases" / name for name in (operator.first, "20200101T000000-killed"))
+    release, killed = (operator.store / "releases" / name for name in (operator.first, "20200101T000000-000abc"))
     (release / "manifest.json").unlink()
-    killed.mkdir()
+    (killed / "photos").mkdir(parents=True)
+    (killed / "photos/part-0.parquet").touch()
     with job(store := Store(operator.store), "build"):
         sweep(store)
     assert (release.exists(), killed.exists()) == (True, False)
@@ -87,7 +88,7 @@ def test_a_job_waits_for_pruning(operator):
 
 @pytest.mark.parametrize(("seconds_left", "code"), [(60, 1), (-1, 0)])
 def test_the_lease_of_another_machine_holds_until_it_lapses(operator, seconds_left, code):
-    (operator.store / "leases/elsewhere.json").write_text(
+    (operator.store / "leases/20260101T000000000000-build-0abc.json").write_text(
         json.dumps({"alone": False, "until": time.time() + seconds_left})
     )
     operator.run("prune", "--keep=1", code=code)
@@ -108,7 +109,7 @@ def test_a_signal_ends_it_in_one_line(number, operator, world, tmp_path):
     assert operator.states(code=2)["build"] == outcome
     operator.run("prune", "--keep=1")
     assert operator.rows("SELECT outcome FROM jobs WHERE command = 'build'") == [(outcome,)]
-    assert operator.newest() == operator.first
+    assert [path.name for path in operator.store.glob("releases/*")] == [operator.first]
 
 
 @pytest.mark.parametrize("name", ["a[1]", "a{b}", "a?", "a*"])

@@ -3,9 +3,13 @@
 import shutil
 from collections import Counter
 
+import numpy as np
 import pytest
+import simplejpeg
 
+import divshift
 from divshift.upkeep.outage import Evidence, outage
+from tests.inputs import SMALL_RECIPE, streamed
 
 FAULTS = {
     "403": lambda request, _: request.reply(403),
@@ -77,3 +81,45 @@ def test_what_counts_as_an_outage(known, new, failed, passing, usual, is_down):
     seen = Evidence(Counter(known), Counter(), new, failed, passing, usual)
     assert bool(outage(seen, 0.05, 0.95)) == is_down
     assert outage(seen, 1, 0.95) is None
+
+
+def grey(request, _):
+    request.reply(200, simplejpeg.encode_jpeg(np.full((60, 80, 3), 128, np.uint8)))
+
+
+def as_at_the_source(operator, world):
+    stored = streamed(divshift.open(operator.store))
+    return all(image == next(world.parent.glob(f"bucket/photos/{id}/*")).read_bytes() for id, image in stored.items())
+
+
+def test_one_image_for_every_request_is_an_outage(operator, world):
+    operator.new_dump(20261127)
+    operator.server.fault = lambda request, _: grey
+    assert "it gave one image for" in operator.refresh(code=1).out
+    assert operator.current() == operator.first
+    operator.server.fault = lambda request, _: None
+    operator.refresh()
+    assert operator.current() == operator.newest()
+    assert as_at_the_source(operator, world)
+
+
+def test_a_few_such_images_that_were_stored_and_trained_on_are_fetched_again(operator, world):
+    operator.new_dump(20261127)
+    operator.server.fault = lambda request, _: grey if id_of(request) % 10 == 0 else None
+    operator.refresh("--set=photos.max_failing=1")
+    operator.run("train", "random", "--frozen", f"--set={SMALL_RECIPE[0]}")
+    assert not as_at_the_source(operator, world)
+
+    operator.server.fault = lambda request, _: None
+    assert "it gave one image for" in operator.run("photos", "--set=photos.max_failing=0.05", code=1).out
+    operator.run("photos")
+    assert as_at_the_source(operator, world)
+    assert not list(operator.store.glob("runs/*")), "it had learnt from them"
+    operator.run("verify")
+
+
+def test_a_file_that_was_uploaded_several_times_is_kept(operator):
+    operator.new_dump(20261127)
+    operator.server.fault = lambda request, _: grey if id_of(request) % 50 == 0 and id_of(request) > 1900 else None
+    operator.refresh()
+    assert [status for status, _ in operator.rows(STATUSES)] == ["ok"]

@@ -9,6 +9,7 @@ from upath import UPath
 
 import divshift
 from divshift.io import files, seal
+from divshift.store import own_files
 from tests.inputs import assert_same_tables, snapshot, streamed
 
 
@@ -84,7 +85,7 @@ def test_a_marker_follows_its_files_to_the_disk(operator, monkeypatch):
     def watched(path, value):
         if path.name in ("manifest.json", "done.json", "counts.json"):
             markers.append(path.name)
-            assert {each.path for each in files.parquet_files(path.parent)} <= synced
+            assert {each.path for each in own_files.parquet_files(path.parent)} <= synced
         write_json(path, value)
 
     monkeypatch.setattr(files, "_sync", lambda path: (sync(path), synced.add(str(path))))

@@ -13,18 +13,28 @@ import pytest
 
 import divshift
 from divshift.query.definitions import for_spark
+from divshift.store import Store
 from tests.inputs import SMALL_RECIPE
 
-FORMAT_1 = "ec63f20"
-PACKAGES = ("cli", "conf", "jobs", "report", "stats", "synthetic", "training", "udfs")
+# The commit that released each format, and what it is asked to do after building and fetching.
+FORMATS = {
+    1: ("ec63f20", ["study spatial --frozen"]),
+    2: (
+        "46be8a6",
+        ["audit", "study spatial --frozen", "train random --recipe frequency", "range 1000000 --run random"],
+    ),
+}
+PACKAGES = ("cli", "commands", "conf", "jobs", "report", "stats", "synthetic", "training", "udfs")
 WRITE_A_STORE = """
-import contextlib, sys, divshift
+import sys, divshift
 from divshift.cli.main import main
 
-world, store, tables, *settings = sys.argv[1:]
-for command in (["build", world, *settings], ["photos"], ["study", "spatial", "--frozen"]):
-    with contextlib.suppress(SystemExit):
+world, store, tables, commands, *settings = sys.argv[1:]
+for command in (["build", world, *settings], ["photos"], *map(str.split, commands.splitlines())):
+    try:
         main([*command, "--store", store])
+    except SystemExit as ended:
+        assert not ended.code, command
 benchmark = divshift.open(store)
 for table in benchmark.tables:
     rows = benchmark.frame(f"SELECT COLUMNS(lambda c: c != 'geometry') FROM {table}")
@@ -32,21 +42,28 @@ for table in benchmark.tables:
 """
 
 
-@pytest.fixture(scope="module")
-def written(world, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("format1")
-    archive = subprocess.run(["git", "archive", FORMAT_1], cwd=Path(__file__).parents[2], capture_output=True)
+@pytest.fixture(scope="module", params=FORMATS)
+def written(request, world, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("format")
+    commit, commands = FORMATS[request.param]
+    archive = subprocess.run(["git", "archive", commit], cwd=Path(__file__).parents[2], capture_output=True)
     if archive.returncode:
-        pytest.skip(f"this checkout lacks the commit {FORMAT_1}")
+        pytest.skip(f"this checkout lacks the commit {commit}")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as source:
         source.extractall(folder / "source", filter="data")
     package = shutil.copytree(folder / "source/core", folder / "code/divshift")
-    for name in PACKAGES:
+    for name in filter(lambda name: (folder / "source" / name).exists(), PACKAGES):
         shutil.copytree(folder / "source" / name, package / name)
-    arguments = [world, folder / "store", folder / "tables", *(f"--set={each}" for each in SMALL_RECIPE)]
+    arguments = [
+        world,
+        folder / "store",
+        folder / "tables",
+        "\n".join(commands),
+        *(f"--set={each}" for each in SMALL_RECIPE),
+    ]
     environment = os.environ | {"PYTHONPATH": str(package.parent)}
     subprocess.run([sys.executable, "-c", WRITE_A_STORE, *arguments], env=environment, cwd=folder, check=True)
-    assert divshift.open(folder / "store").manifest["format"] == 1
+    assert divshift.open(folder / "store").manifest["format"] == request.param
     return folder
 
 
@@ -64,6 +81,12 @@ def test_every_table_has_its_rows(written):
         assert now.sort(pl.all()).equals(before.sort(pl.all())), path.name
 
 
+def test_every_file_is_known_as_ours(written):
+    store = written / "store"
+    unknown = {str(path) for path in store.rglob("*") if path.is_file()} - {path.path for path in Store(store).files()}
+    assert unknown == {str(store / ".current.lock")}
+
+
 def test_spark_reads_old_and_new_results_together(old, spark, cli, tmp_path):
     for _ in ("before", "after"):
         benchmark, registered, defined = divshift.open(old), spark.newSession(), spark.newSession()
@@ -76,19 +99,26 @@ def test_spark_reads_old_and_new_results_together(old, spark, cli, tmp_path):
         cli("study", "temporal", "--frozen", "--store", old)
 
 
-def test_its_report_concludes_nothing_until_the_study_is_run_again(old, cli):
+def test_its_results_stay_when_the_study_is_run_again(old, cli):
     cli("report", "--store", old)
-    page = next(old.glob("reports/*/report.html"))
-    assert "nothing is concluded from them" in page.read_text()
+    page, is_format_1 = next(old.glob("reports/*/report.html")), divshift.open(old).manifest["format"] == 1
+    assert ("nothing is concluded from them" in page.read_text()) == is_format_1
+    assert ("How biased are the records?" in page.read_text()) != is_format_1
     before = divshift.open(old).frame("FROM results ORDER BY ALL")
     cli("study", "spatial", "--frozen", "--store", old)
     cli("report", "--store", old)
     assert "spatial bias" in page.read_text()
-    assert divshift.open(old).frame("FROM results WHERE identity IS NULL ORDER BY ALL").equals(before)
+    assert (
+        divshift.open(old)
+        .frame("FROM results WHERE recipe IN ? ORDER BY ALL", [list({*before["recipe"]})])
+        .equals(before)
+    )
 
 
 def test_its_runs_and_photos_are_used_and_it_goes_on_to_a_new_release(old, world, cli, spark):
-    assert "DivShift 0.1.0 built it" in cli("status", "--store", old).out
+    assert (
+        f"DivShift {divshift.open(old).manifest['versions']['divshift']} built it" in cli("status", "--store", old).out
+    )
     run = divshift.open(old).frame("SELECT any_value(run) FROM results WHERE train = 'modified' AND remedy = 'none'")
     assert (
         "small." in cli("predict", next(world.parent.glob("bucket/photos/*")), "--run", run.item(), "--store", old).out
@@ -96,15 +126,15 @@ def test_its_runs_and_photos_are_used_and_it_goes_on_to_a_new_release(old, world
     assert len(next(iter(divshift.open(old).dataset("modified")))) == 3
     cli("build", world, "--store", old)
     said = cli("photos", "--store", old).err
-    assert "0 tried" in said
-    assert "0 in 0 shards" in said
+    assert "Fetching photos: 0 tried" in said
+    assert "Packing shards: 0 in 0 shards" in said
     assert len(next(iter(divshift.open(old).dataset("modified")))) == 3
     assert "0 species in" in cli("diff", "--store", old).out
 
 
 def test_it_is_verified_refreshed_and_rolled_back_to(old, world, cli, spark):
     first = divshift.open(old).release.name
-    assert "have no checksum" in cli("verify", "--store", old).out
+    assert ("have no checksum" in cli("verify", "--store", old).out) == (divshift.open(old).manifest["format"] == 1)
     assert "Region: XX-01 has" in cli("audit", "--store", old).out
     cli("refresh", world, "--store", old)
     assert divshift.open(old).release.name != first

@@ -31,7 +31,7 @@ def test_every_model_of_a_study_is_compiled(world, monkeypatch):
         compiled.append(graph)
         return graph
 
-    def compile_on_cpu(compile, model, mode):
+    def compile_on_cpu(compile, model, mode=None):
         return compile(model, backend=backend)
 
     monkeypatch.setattr(torch, "compile", partial(compile_on_cpu, torch.compile))

@@ -40,7 +40,7 @@ class Likeness:
             for direction, target in zip(directions, targets.tolist(), strict=True):
                 examples[target, int(counts[target]) % EXAMPLES_A_CLASS] = direction
                 counts[target] += 1
-        means, mean = sums / counts[:, None], sums.sum(dim=0, keepdim=True) / counts.sum()
+        means, mean = sums / counts[:, None].clamp(min=1), sums.sum(dim=0, keepdim=True) / counts.sum()
         spreads = (products - means.T @ sums) / counts.sum(), products / counts.sum() - mean.T @ mean
         floor = torch.eye(width) * (SHRINKAGE * spreads[0].diagonal().mean() + 1e-9)
         within, overall = (torch.linalg.cholesky(torch.linalg.inv(spread + floor)) for spread in spreads)

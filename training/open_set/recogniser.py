@@ -14,6 +14,8 @@ from divshift import progress
 from divshift.errors import InputError
 from divshift.io import files
 from divshift.photos.folder import PhotoFolder
+from divshift.photos.statuses import Status
+from divshift.query.database import Database
 from divshift.stats.calibration import MIN_CALIBRATION_PHOTOS
 from divshift.stats.challenges.rejection import Rejection
 from divshift.stats.intervals import Floats
@@ -107,7 +109,11 @@ class Recogniser:
         return Likeness(**safetensors.torch.load(path.read_bytes()))
 
     def _stored(self, photos: pl.DataFrame) -> Iterable[Batch]:
-        return self.learner.batches(self.learner.prepare(photos, reused=False), self.learner.batch_size, None)
+        """A run outlives the photos that their owners have withdrawn."""
+        query = f"SELECT photo_id FROM downloads WHERE size = ? AND status = '{Status.OK}'"
+        at_hand = Database(self.run.release).frame(query, [self.trainer.config.photos.size])
+        prepared = self.learner.prepare(photos.join(at_hand, on="photo_id", how="semi", maintain_order="left"), False)
+        return self.learner.batches(prepared, self.learner.batch_size, None)
 
     def _forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """What goes into the classifier, and what comes out."""

@@ -16,7 +16,7 @@ from divshift.config import Config
 from divshift.identity import Decides, digest, settings
 from divshift.io import files
 from divshift.photos.images import DECODING
-from divshift.store import Store
+from divshift.store import Store, own_files
 from divshift.training.data.batches import Batch, batches
 from divshift.training.data.stream import Photo, PhotoStream
 from divshift.training.machine import Machine
@@ -86,7 +86,7 @@ class Embeddings:
     def _load_new_files(self) -> None:
         """Into a temporary file that is mapped, so that memory need not hold every photo's features."""
         indexes, (rows, width) = [self.index], self.vectors.shape
-        for path in files.parquet_files(self.folder):
+        for path in own_files.parquet_files(self.folder):
             if path.name not in self.loaded:
                 stored = files.read_parquet(path)
                 vectors = np.ascontiguousarray(stored["embedding"].to_numpy(), np.float16)

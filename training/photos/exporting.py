@@ -16,8 +16,7 @@ from divshift.training.run import Run
 
 
 def export_run(run: Run, training: Training, names: dict[int, str], folder: UPath) -> None:
-    if folder.is_file() or (folder.exists() and any(folder.iterdir())):
-        raise InputError(f"{folder}: there already is something there. Name a new or empty folder.")
+    files.check_vacant(folder)
     torch.manual_seed(0)  # As the embeddings' model is made.
     model = create_model(training, 0 if training.frozen else len(run.classes), training.frozen and training.pretrained)
     if training.frozen:

@@ -14,8 +14,8 @@ from scipy import ndimage
 
 from divshift.earth.space import RADIUS_M, Floats, in_space
 from divshift.errors import InputError
-from divshift.io import files
 from divshift.query.database import Database
+from divshift.store import own_files
 from divshift.udfs.layers.crs import project, to_degrees
 from divshift.udfs.layers.grid import Grid
 
@@ -107,8 +107,8 @@ class AroundRecords(Area):
 def area_of(database: Database, cells: float, cell_km: float | None) -> Area:
     """From what a release holds itself, without its regions' file."""
     release = database.release
-    if release.config().regions.path and files.parquet_files(release.table("outline")):
-        return WithinRegions(files.read_table(release.table("outline")), 0, cells, cell_km)
+    if release.config().regions.path and own_files.parquet_files(release.table("outline")):
+        return WithinRegions(own_files.read_table(release.table("outline")), 0, cells, cell_km)
     return AroundRecords(database, cells, cell_km)
 
 

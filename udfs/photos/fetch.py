@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from email.utils import parsedate_to_datetime
@@ -18,7 +18,8 @@ import divshift
 from divshift.config import Photos
 from divshift.errors import first_line
 from divshift.io import files
-from divshift.photos.statuses import Status
+from divshift.photos.checksums import checksum_of
+from divshift.photos.statuses import Reply, Status
 from divshift.udfs.photos.outcomes import Outcome, OutcomeWriter, check_image
 from divshift.udfs.photos.pace import LONGEST_PAUSE_S, Pace
 
@@ -51,7 +52,7 @@ def fetch_photos(
             pace.record(failed=is_http(source) and "://" not in path and outcome.status is not Status.OK)
             if pace.hopeless:
                 pace.start_anew()
-                pace.sent_away |= limits.max_failing < 1 and not (await _statuses(get, witnesses))[Status.OK]
+                pace.sent_away |= limits.max_failing < 1 and not await _any_comes(get, witnesses)
             if pace.sent_away:
                 return
 
@@ -67,20 +68,22 @@ def fetch_photos(
     return writer.counts
 
 
-def ask_again(paths: Sequence[str], source: str, limits: Photos) -> Counter[str]:
-    """How many of a few photos end with each status. None is kept."""
+def ask_again(paths: Mapping[int, str], source: str, limits: Photos) -> dict[int, Reply]:
+    """Ask for a few photos by their ids and paths, and keep none."""
 
-    async def ask() -> Counter[str]:
+    async def ask() -> list[Outcome]:
         async with _getter(source, limits, Pace(limits.max_per_second)) as get:
-            return await _statuses(get, paths)
+            return await asyncio.gather(*map(get, paths.values()))
 
-    return uvloop.run(ask())
+    return {
+        photo_id: Reply(outcome.status, checksum_of(outcome.image) if outcome.image else None)
+        for photo_id, outcome in zip(paths, uvloop.run(ask()), strict=True)
+        if outcome.status is not Status.NOT_ALLOWED  # It was never asked for.
+    }
 
 
-async def _statuses(get: Getter, paths: Iterable[str]) -> Counter[str]:
-    statuses = Counter(outcome.status.value for outcome in await asyncio.gather(*map(get, list(paths))))
-    del statuses[Status.NOT_ALLOWED]  # It was never asked for.
-    return statuses
+async def _any_comes(get: Getter, paths: Iterable[str]) -> bool:
+    return any(outcome.status is Status.OK for outcome in await asyncio.gather(*map(get, list(paths))))
 
 
 @asynccontextmanager

@@ -38,10 +38,10 @@ class ScanPlan:
         return self.folder / "raw" / table
 
     def raw_files(self, table: str) -> list[UPath]:
-        return files.parquet_files(self.raw_folder(table))
+        return sorted(self.raw_folder(table).glob("**/*.parquet"), key=str)
 
     def raw(self, table: str) -> pl.DataFrame:
-        return files.read_table(self.raw_folder(table))
+        return pl.concat(map(files.read_parquet, self.raw_files(table)))
 
 
 def save_taxa(plan: ScanPlan, lookup: pl.DataFrame, species: pl.DataFrame) -> None:
