@@ -2,10 +2,12 @@
 
 import errno
 import gzip
+import re
 import zipfile
 import zlib
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from io import BufferedIOBase
 from tarfile import TarError
 from typing import IO, Any
@@ -19,21 +21,36 @@ from divshift.io.read_ahead import ReadAhead
 # Small enough to stay in the processor's cache between the passes over it.
 CHUNK_BYTES = 8 << 20
 DAMAGE: Any = (EOFError, gzip.BadGzipFile, isal_zlib.error, zlib.error, TarError, zipfile.BadZipFile)
+# Text has none of these, and nor has the file name that fills a tar's first 100 bytes. Gzip has, even when damaged.
+CONTROL_BYTE = re.compile(rb"[\x01-\x08\x0e-\x1f]")
+HEAD_BYTES = 100
 
 
 @contextmanager
 def open_stream(path: UPath) -> Iterator[IO[bytes] | BufferedIOBase]:
-    """A file's bytes, inflated if its name says that it is gzip. A path may lead into a zip file."""
+    """A file's bytes, inflated if it is gzip and is named so. A path may lead into a zip file."""
     archive = next((parent for parent in path.parents if parent.suffix.lower() == ".zip" and parent.is_file()), None)
-    with faults_explained(path), (archive or path).open("rb") as file:
+    with faults_explained(path), ExitStack() as opened:
+        file: IO[bytes] = opened.enter_context((archive or path).open("rb"))
         if archive:
-            with zipfile.ZipFile(file) as packed, packed.open(path.path.removeprefix(f"{archive.path}/")) as member:
-                yield member
-        elif path.name.lower().endswith((".gz", ".tgz")):
-            with ReadAhead(file) as ahead:
-                yield igzip.IGzipFile(fileobj=ahead)
+            packed = opened.enter_context(zipfile.ZipFile(file))
+            file = opened.enter_context(packed.open(path.path.removeprefix(f"{archive.path}/")))
+        if path.name.lower().endswith((".gz", ".tgz")) and not _was_unzipped(file):
+            yield igzip.IGzipFile(fileobj=opened.enter_context(ReadAhead(file)))
         else:
             yield file
+
+
+def is_inflated(stream: object) -> bool:
+    return isinstance(stream, igzip.IGzipFile)
+
+
+def _was_unzipped(file: IO[bytes]) -> bool:
+    """Some downloaders inflate a file and leave its name. One that is empty or all zeros never arrived."""
+    head = file.read(HEAD_BYTES)
+    file.seek(0)
+    is_utf16 = head.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
+    return is_utf16 or (any(head) and not CONTROL_BYTE.search(head))
 
 
 @contextmanager

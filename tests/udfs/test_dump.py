@@ -24,12 +24,13 @@ def read(folder, table):
     return pl.concat(block.rows for block in parsed), pl.concat(block.malformed for block in parsed), len(pieces)
 
 
-@pytest.mark.parametrize("stride", [37, 91, 1000])
-def test_pieces_of_plain_text_hold_each_row_once(stride, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("stride", "ending"), [(37, ""), (91, ".gz"), (1000, "")])
+def test_pieces_of_plain_text_hold_each_row_once(stride, ending, tmp_path, monkeypatch):
     rows, packed = [observation(number) for number in range(40)], tmp_path / "dump/observations.csv.gz"
     write_inputs(tmp_path, rows)
-    packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
+    text = gzip.decompress(packed.read_bytes())
     packed.unlink()
+    packed.with_suffix(ending).write_bytes(text)
     monkeypatch.setattr(dump, "PLAIN_PIECE_BYTES", stride)
     found, _, pieces = read(tmp_path / "dump", "observations")
     assert pieces > 1
@@ -52,3 +53,16 @@ def test_a_dump_that_is_cut_short_far_from_its_start_says_so(archived, tmp_path,
     cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
     with pytest.raises(InputError, match=f"{cut.name}: the file is cut short"):
         scan(given, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["dump.tar.gz", "dump.tgz"])
+def test_an_archive_that_was_unzipped_and_kept_its_name_is_read(name, tmp_path):
+    write_inputs(tmp_path, [observation(number) for number in range(40)])
+    archive = tmp_path / name
+    write_archive(tmp_path / "dump", archive)
+    archive.write_bytes(gzip.decompress(archive.read_bytes()))
+    [piece] = dump.find_pieces(UPath(archive))
+    tables = dump.open_tables(piece, SourceConfig(dump="", photos=""), [])
+    rows = {table.name: sum(len(table.reader.parse(block).rows) for block in table.blocks) for table in tables}
+    assert rows.keys() == dump.TABLES.keys()
+    assert rows["observations"] == 40

@@ -12,7 +12,7 @@ from upath import UPath
 
 from divshift.config import SourceConfig
 from divshift.errors import InputError, Problems
-from divshift.io.streams import open_stream, read_chunks
+from divshift.io.streams import is_inflated, open_stream, read_chunks
 from divshift.io.threads import made_ahead
 from divshift.tables import values
 from divshift.tables.converted import in_utf8, text_chunks
@@ -163,7 +163,7 @@ def _table_pieces(path: UPath, table: str, encoding: str | None) -> list[Piece]:
         reader = TableReader(str(path), TABLES[table], next(in_utf8(read_chunks(stream), encoding), b""))
     size = path.stat().st_size
     # Only where every line end is a row end can a task begin in the middle.
-    splits = not (path.suffix.lower() == ".gz" or reader.header.quoted or reader.bare_returns or encoding)
+    splits = not (is_inflated(stream) or reader.header.quoted or reader.bare_returns or encoding)
     stride = PLAIN_PIECE_BYTES if splits and table in ("observations", "photos") else size
     return [Piece(path, table, start, min(start + stride, size)) for start in range(0, size, stride)]
 
