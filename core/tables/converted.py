@@ -4,7 +4,9 @@ import codecs
 import csv
 import io
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from itertools import islice
+from xml.etree.ElementTree import ParseError
 
 import polars as pl
 import pyarrow as pa
@@ -12,11 +14,14 @@ from python_calamine import CalamineError, CalamineWorkbook
 from upath import UPath
 
 from divshift.errors import InputError, first_line
-from divshift.io.streams import open_stream, read_chunks
+from divshift.io.streams import DAMAGE, open_stream, read_chunks
+from divshift.tables.lines import MAX_LINES_ABOVE_HEADER
+from divshift.tables.sheet_extent import refuse_sprawling
 
 WORKBOOKS, PARQUET = (".xlsx", ".xlsm", ".xls", ".ods"), (".parquet", ".pq")
 MAX_WORKBOOK_BYTES = 512 << 20
 ROWS_AT_ONCE = 20_000
+CELLS_AT_ONCE = 1_000_000
 
 
 def text_chunks(path: UPath, encoding: str | None = None) -> Generator[bytes, None, None]:
@@ -43,21 +48,30 @@ def sheets(path: UPath) -> list[UPath]:
     return [path / name for name in _workbook(path).sheet_names]
 
 
-def _workbook(path: UPath) -> CalamineWorkbook:
+def _workbook(path: UPath, sheet: str | int | None = None) -> CalamineWorkbook:
     with open_stream(path) as stream:
         if len(data := stream.read(MAX_WORKBOOK_BYTES + 1)) > MAX_WORKBOOK_BYTES:
             raise InputError(f"{path}: a workbook is at most 512 MB. Save it as CSV.")
-    try:
+    with _workbook_faults_explained(path):
+        refuse_sprawling(data, str(path), sheet)
         return CalamineWorkbook.from_filelike(io.BytesIO(data))
-    except CalamineError as error:
+
+
+@contextmanager
+def _workbook_faults_explained(path: UPath) -> Iterator[None]:
+    try:
+        yield
+    except (CalamineError, ParseError, ValueError, *DAMAGE) as error:
         raise InputError(f"{path}: cannot be read as a workbook ({first_line(error)}). Save it again.") from None
 
 
 def _from_sheet(path: UPath, which: str | int) -> Iterator[bytes]:
-    book = _workbook(path)
-    sheet = book.get_sheet_by_name(which) if isinstance(which, str) else book.get_sheet_by_index(which)
+    with _workbook(path, which) as book, _workbook_faults_explained(path):
+        sheet = book.get_sheet_by_name(which) if isinstance(which, str) else book.get_sheet_by_index(which)
     rows = iter(sheet.iter_rows() if sheet.height else ())
-    while some := list(islice(rows, ROWS_AT_ONCE)):
+    # The first chunk must reach the header, however wide the sheet is.
+    rows_at_once = max(CELLS_AT_ONCE // max(sheet.width, 1), MAX_LINES_ABOVE_HEADER)
+    while some := list(islice(rows, min(rows_at_once, ROWS_AT_ONCE))):
         csv.writer(text := io.StringIO()).writerows([_cell(value) for value in row] for row in some)
         yield text.getvalue().encode()
 
