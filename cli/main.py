@@ -10,7 +10,7 @@ from typer import Typer
 
 from divshift.cli import auditing, challenges, data, models, operating
 from divshift.cli.stopping import stop_on_signals
-from divshift.errors import InputError, NotNow, first_line
+from divshift.errors import NO_MEMORY_LEFT, InputError, NotNow, first_line
 
 EXTRA_OF_MODULE = {
     **dict.fromkeys(["pyspark", "py4j", "rasterio", "pyproj", "pyogrio", "shapely", "imagecodecs", "numba"], "spark"),
@@ -63,6 +63,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         _refuse(f"This command needs {error.name}. In DivShift's checkout, run: pip install '.[{extra}]'")
     except Exception as error:
+        if isinstance(error, MemoryError) or NO_MEMORY_LEFT.search(str(error)):
+            _refuse(
+                "There is too little memory. Give the machine or container more, or raise `ulimit -v`, "
+                "and run this again.",
+                code=1,
+            )
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
             _refuse("The disk is full. The current release is whole. Make room, and run this again.", code=1)
         if (

@@ -1,8 +1,16 @@
 """The errors that users are meant to see, and the wording of messages."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
+
+# How Java, Python, Rust, C++, PyTorch and the system's loader each say that they were refused memory.
+NO_MEMORY_LEFT = re.compile(
+    r"MemoryError|insufficient memory|Could not (reserve enough|allocate .*(space|memory))|Cannot allocate memory"
+    r"|memory allocation of \d+ bytes|bad_alloc|can't allocate memory|failed to map segment"
+    r"|can't start new thread|unable to create native thread|pthread_create failed"
+)
 
 
 class InputError(Exception):
@@ -17,6 +25,10 @@ class DamagedFile(InputError):
 
 class NotNow(Exception):
     """Nothing is wrong with what was asked, and it may well succeed later."""
+
+
+class OutOfMemory(NotNow):
+    """The work needs more memory than it was given. The message says how to give it more."""
 
 
 class Problems:

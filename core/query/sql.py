@@ -9,7 +9,7 @@ from pathlib import Path
 import duckdb
 import fsspec
 
-from divshift.errors import DamagedFile, InputError, first_line
+from divshift.errors import DamagedFile, InputError, OutOfMemory, first_line
 from divshift.io import files
 from divshift.query import catalog
 from divshift.store import Release, StoredTable, own_files
@@ -56,6 +56,11 @@ def query_errors() -> Iterator[None]:
     """Report DuckDB's complaints about a user's query as the user's to mend."""
     try:
         yield
+    except duckdb.OutOfMemoryException as error:
+        raise OutOfMemory(
+            f"The query needs more memory ({first_line(error).removeprefix('Out of Memory Error: ')}). "
+            "Ask for fewer rows or columns, or give the machine more memory and temporary disk."
+        ) from None
     except duckdb.Error as error:
         if found := DAMAGED.search(first_line(error)):
             raise DamagedFile(found[1], "DuckDB cannot read it") from None

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from divshift import identity, progress
-from divshift.errors import InputError
+from divshift.errors import NO_MEMORY_LEFT, InputError, OutOfMemory
 from divshift.io import files
 
 SEDONA = "1.8.0"
@@ -28,6 +28,7 @@ AWS_CREDENTIALS = {
     "4.0": "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider",
 }
 SCALA_FOR_SPARK = {"3.5": "2.12", "4.0": "2.13"}
+COMPLAINT_WORDS = 25
 
 
 def spark_line(spark_version: str | None = None) -> str:
@@ -51,22 +52,45 @@ def java_home() -> Path:
     found = [*(shutil.which(Path(home, "bin", "java")) for home in homes if home), shutil.which("java")]
     unsuitable = ""
     for java in filter(None, found):
-        major, home = java_version(Path(java))
-        if major in supported:
-            return home
-        unsuitable = unsuitable or f" ({java} is Java {major})"
+        answer = _ask_version(Path(java), "-XshowSettings:properties")
+        properties = dict(re.findall(r"(java\.[\w.]+) = (.*)", answer.stdout))
+        major = properties.get("java.specification.version", "").removeprefix("1.")
+        if major in map(str, supported):
+            return Path(properties["java.home"])
+        if not major and NO_MEMORY_LEFT.search(answer.stdout):
+            raise OutOfMemory(
+                f"{java} has too little memory to start. Give the machine or container more, or raise `ulimit -v`."
+            )
+        complaint = " ".join(answer.stdout.split()[:COMPLAINT_WORDS]) or f"exit status {answer.returncode}"
+        fault = f"is Java {major}" if major else f"does not start: {complaint}"
+        unsuitable = unsuitable or f" ({java} {fault})"
     raise InputError(
         f"Spark needs Java {' or '.join(map(str, supported))}, and none was found{unsuitable}. "
         "Install it (for example `apt-get install openjdk-17-jre-headless`), or point JAVA_HOME at it."
     )
 
 
-def java_version(java: Path) -> tuple[int, Path]:
-    """A Java's major version, and its home."""
-    output = subprocess.run([java, "-XshowSettings:properties", "-version"], capture_output=True, text=True)
-    properties = dict(re.findall(r"(java\.[\w.]+) = (.*)", output.stderr))
-    major = properties.get("java.specification.version", "0").removeprefix("1.")
-    return int(major), Path(properties.get("java.home", ""))
+def has_java() -> bool:
+    """Whether there is no need to install one. A Java that is short of memory is there all the same."""
+    try:
+        java_home()
+    except (InputError, OutOfMemory) as error:
+        return isinstance(error, OutOfMemory)
+    return True
+
+
+def can_record_classes(home: Path) -> bool:
+    """Java 11 lacks the option, and a later one needs the base archive that some builds leave out."""
+    return _ask_version(home / "bin/java", "-Xshare:on", "-XX:ArchiveClassesAtExit=probe.jsa").returncode == 0
+
+
+def _ask_version(java: Path, *options: str) -> subprocess.CompletedProcess[str]:
+    # A Java that crashes leaves a report in its working folder.
+    with tempfile.TemporaryDirectory() as folder:
+        command = [str(java.absolute()), *options, "-version"]
+        return subprocess.run(
+            command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+        )
 
 
 def sedona_packages(spark_version: str | None = None) -> list[str]:

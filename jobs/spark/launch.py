@@ -20,6 +20,7 @@ from divshift import progress
 from divshift.errors import InputError
 from divshift.io import files, s3
 from divshift.jobs.spark import jvm
+from divshift.jobs.spark.memory import memory_explained, own_jvm
 from divshift.jobs.spark.resources import affordable_cores
 from divshift.store import own_files
 from divshift.store.jobs import running_job
@@ -34,7 +35,7 @@ BRIEF = "-XX:TieredStopAtLevel=1"
 
 def start_session(chosen: Mapping[str, str] | None = None, on_s3: bool = False, brief: bool = False) -> SparkSession:
     files.check_cache_writable()
-    with progress.step("Starting Spark"), _own_signals():
+    with progress.step("Starting Spark"), _own_signals(), memory_explained():
         # spark-submit starts the JVM first, and tells Python where it is.
         if "PYSPARK_GATEWAY_PORT" not in os.environ and SparkContext._gateway is None:
             _launch_jvm(
@@ -106,9 +107,9 @@ def _launch_jvm(conf: dict[str, str], brief: bool) -> None:
     ]
     for key, separator, values in additions:
         conf[key] = separator.join(filter(None, [*values, conf.get(key)]))
-    log = _new_log()
+    log = own_jvm.log = _new_log()
     try:
-        with _output_to(log), _environment(JAVA_HOME=str(home)):
+        with memory_explained(), _output_to(log), _environment(JAVA_HOME=str(home)):
             SparkContext._ensure_initialized(conf=SparkConf(loadDefaults=False).setAll(list(conf.items())))
     except PySparkRuntimeError:
         raise InputError(f"Spark did not start. Check the config's spark settings. {log} has its reasons.") from None

@@ -17,6 +17,7 @@ from divshift.config_file import flatten
 from divshift.errors import DamagedFile, InputError, first_line
 from divshift.jobs.spark import jvm
 from divshift.jobs.spark.launch import S3A, SEDONA_KRYO, jar_of, java, silence_sedona, start_session
+from divshift.jobs.spark.memory import memory_explained
 from divshift.store import Store
 
 ROWS_PER_TASK = 600_000
@@ -39,14 +40,20 @@ def spark_session(
     # Spark itself opens only the store. Dumps, layers and photos are read from Python.
     on_s3 = store is not None and store.root.protocol == "s3"
     spark = spark or SparkSession.getActiveSession() or start_session(chosen, on_s3, brief)
-    silence_sedona()
-    if on_s3 and not jar_of(S3A):
-        packages = ",".join(jvm.S3_PACKAGES[jvm.spark_line(spark.version)])
-        raise InputError(f"This Spark session has no jars for S3. Start Spark with --packages {packages}.")
-    changeable = {key: value for key, value in chosen.items() if spark.conf.isModifiable(key)}
-    try:
-        with settings(spark, changeable):
+    with memory_explained():
+        silence_sedona()
+        if on_s3 and not jar_of(S3A):
+            packages = ",".join(jvm.S3_PACKAGES[jvm.spark_line(spark.version)])
+            raise InputError(f"This Spark session has no jars for S3. Start Spark with --packages {packages}.")
+        changeable = {key: value for key, value in chosen.items() if spark.conf.isModifiable(key)}
+        with _mistakes_explained(), settings(spark, changeable):
             yield spark
+
+
+@contextmanager
+def _mistakes_explained() -> Iterator[None]:
+    try:
+        yield
     except (Py4JJavaError, PySparkException) as error:
         if found := WORKER_INPUT_ERROR.search(str(error)):
             raise InputError(found[1].strip()) from None
@@ -64,9 +71,10 @@ def enable_sedona(spark: SparkSession) -> None:
         raise InputError(f"Sedona's jar is not on this Spark session's class path. {fix}")
     jvm.check_sedona_matches(jar, spark.version)
     try:
-        if not spark._jsparkSession.catalog().functionExists("ST_Point"):
-            # Sedona's Python wrapper makes this same call, after three seconds of imports.
-            java().org.apache.sedona.spark.SedonaContext.create(spark._jsparkSession, "python")
+        with memory_explained():
+            if not spark._jsparkSession.catalog().functionExists("ST_Point"):
+                # Sedona's Python wrapper makes this same call, after three seconds of imports.
+                java().org.apache.sedona.spark.SedonaContext.create(spark._jsparkSession, "python")
     except Py4JJavaError as error:
         cause = first_line(Exception(error.java_exception.toString()))
         raise InputError(f"Sedona's jar does not match Spark {spark.version} ({cause}). {fix}") from None

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import pyarrow as pa
+from py4j.protocol import Py4JError
 from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession
 
@@ -51,7 +52,10 @@ def spark_step(spark: SparkSession, title: str) -> AbstractContextManager[progre
     spark.sparkContext.setJobDescription(title)
 
     def tasks_done() -> str:
-        stages = filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()))
+        try:
+            stages = list(filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds())))
+        except (Py4JError, ConnectionError):  # The JVM has died, which the work itself will report.
+            return ""
         return ", ".join(f"{stage.numCompletedTasks} of {stage.numTasks} tasks" for stage in stages)
 
     return progress.step(title, tasks_done)
