@@ -12,7 +12,7 @@ MODULES = {
     "checking": ["check"],
     "comparing": ["compare"],
     "fetching": ["photos"],
-    "first_run": ["demo", "setup"],
+    "first_run": ["demo"],
     "operating": ["layers", "status", "diff", "prune", "promote", "rollback", "verify"],
     "places": ["submission", "species_range"],
     "querying": ["sql", "definitions"],
@@ -20,6 +20,7 @@ MODULES = {
     "scoring": ["score_geolifeclef", "score_plantclef"],
     "sharing": ["share"],
     "studying": ["train", "study", "score", "report", "leads"],
+    "warm_up": ["setup"],
 }
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from divshift.commands.scoring import *  # noqa: F403
     from divshift.commands.sharing import *  # noqa: F403
     from divshift.commands.studying import *  # noqa: F403
+    from divshift.commands.warm_up import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> Any:

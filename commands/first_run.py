@@ -1,13 +1,10 @@
 """The commands for a first run."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from divshift import progress
 from divshift.commands.studying import Measured, study, train
-from divshift.config import Training
-from divshift.config_file import read_preset
 from divshift.errors import InputError
 from divshift.io.files import is_vacant, locate
 
@@ -45,20 +42,3 @@ def demo(folder: str | Path = "divshift-demo") -> tuple[Measured, Measured]:
     audit(store=store)
     photos(store)
     return train("random", store), study(store, frozen=True)
-
-
-def setup() -> None:
-    """Fetch Sedona's jars and the default weights ahead of their first use, and make Spark start faster."""
-    if find_spec("rasterio"):  # Not pyspark, which Petastorm brings to the training side too.
-        from divshift.commands.warm_up import archive_classes
-        from divshift.jobs.spark.jvm import sedona_jars
-
-        sedona_jars()
-        with progress.step("Recording a small build, so that Spark starts faster"), progress.silenced():
-            archive_classes()
-    if find_spec("timm"):
-        from divshift.training.models import create_model
-
-        training = Training(**read_preset("nawc")["training"])
-        with progress.step(f"Fetching {training.model}"):
-            create_model(training, 0, pretrained=True)
