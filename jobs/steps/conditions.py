@@ -20,6 +20,7 @@ from divshift.config import Config, Partition
 from divshift.errors import InputError, Problems, first_line
 from divshift.io import files
 from divshift.jobs.spark import parquet
+from divshift.jobs.spark.memory import memory_explained
 from divshift.store import own_files
 from divshift.udfs.building.observations import BASE_COLUMNS
 from divshift.udfs.building.partitions import Rules, rule_columns
@@ -107,7 +108,7 @@ def _write_tested(observations: DataFrame, rules: Rules, folder: UPath) -> None:
 
 
 def _try(observations: DataFrame, rules: Rules) -> None:
-    with _unlogged():
+    with _unlogged(), memory_explained():  # Too little memory is no fault of a rule's.
         _with_conditions(observations, rules).write.format("noop").mode("overwrite").save()
 
 
