@@ -43,7 +43,7 @@ def main(
         own = labels[start : start + PER_FILE]
         vectors = (centres[own] + np.roll(noise, start // PER_FILE, axis=1)[: len(own)]).astype(np.float16)
         table = pl.DataFrame({"photo_id": ids[start : start + PER_FILE], "embedding": vectors})
-        files.write_parquet(trainer.embeddings.folder / f"{start}.parquet", table, **files.PASSING)
+        files.write_parquet(trainer.embeddings.folder / f"{start}.parquet", table, **files.FOR_NEXT_STAGE)
     rows = pl.DataFrame(
         dict.fromkeys(["photo_id", "observation", "outing"], ids)
         | dict.fromkeys(["species_id", "label"], labels)

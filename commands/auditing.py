@@ -18,7 +18,7 @@ from divshift.io import files
 from divshift.io.files import Place
 from divshift.jobs.audit import audit as audit_job
 from divshift.jobs.build import build_release
-from divshift.jobs.steps.inputs import check_inputs
+from divshift.jobs.building.inputs import check_inputs
 from divshift.report.audit.findings import audit_findings
 from divshift.report.card import write_card
 from divshift.report.findings import Finding

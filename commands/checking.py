@@ -6,10 +6,10 @@ from divshift.config import Config
 from divshift.config_file import load_config
 from divshift.errors import Problems
 from divshift.io.files import Place
+from divshift.jobs.building.conditions import check_conditions
+from divshift.jobs.building.inputs import checked_layers
 from divshift.jobs.spark import jvm
 from divshift.jobs.spark.session import enable_sedona, spark_session
-from divshift.jobs.steps.conditions import check_conditions
-from divshift.jobs.steps.inputs import checked_layers
 from divshift.stats.remedies.registry import chosen_remedies
 from divshift.udfs.layers.layers import Layers
 from divshift.udfs.sources.registry import find_source

@@ -9,6 +9,7 @@ from upath import UPath
 import divshift
 from divshift import progress
 from divshift.config import STUDY_AREA, Config
+from divshift.earth.space import COORDINATES
 from divshift.errors import InputError, some
 from divshift.io import files
 from divshift.io.files import Place
@@ -17,7 +18,7 @@ from divshift.query.database import Database
 from divshift.query.partitions import Partitions, statuses_of
 from divshift.report.card import write_card, write_credits
 from divshift.sharing.aliases import Aliases
-from divshift.sharing.disclosure import COORDINATES, GRAIN_KM, Disclosure
+from divshift.sharing.disclosure import GRAIN_KM, Disclosure
 from divshift.sharing.manifest import shared_manifest
 from divshift.stats.twins import revisit_pairs
 from divshift.store import Draft, Release, Store, own_files

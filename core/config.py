@@ -19,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from divshift.identity import PLACE, Decides, digest, settings
+from divshift.identity import LOCATION, Decides, digest, settings
 
 # How many classes a prediction lists.
 TOP_CLASSES, TOP_CLASSES_AT_A_PLACE = 30, 150
@@ -67,10 +67,10 @@ class Section(BaseModel):
 
 
 class SourceConfig(Section):
-    dump: Annotated[str, Decides.SCAN, PLACE]
+    dump: Annotated[str, Decides.SCAN, LOCATION]
     photos: Annotated[str, Decides.NOTHING]
     max_malformed: Annotated[Share, Decides.SCAN] = 0.01
-    taxa: Annotated[str | None, Decides.SCAN, PLACE] = None
+    taxa: Annotated[str | None, Decides.SCAN, LOCATION] = None
     grade: Annotated[Grade | None, Decides.SCAN] = None
     max_shrink: Annotated[Share, Decides.MANIFEST] = 0.02
     max_change: Annotated[Share, Decides.MANIFEST] = 0.1
@@ -109,7 +109,7 @@ class Filters(Section):
 class LayerConfig(Section):
     """Unless it names its `kind`, its other keys say which it is."""
 
-    path: Annotated[str, Decides.OBSERVATIONS, PLACE]
+    path: Annotated[str, Decides.OBSERVATIONS, LOCATION]
     kind: Annotated[str | None, Decides.OBSERVATIONS] = None
     field: Annotated[str | None, Decides.OBSERVATIONS] = None
     table: Annotated[str | None, Decides.OBSERVATIONS] = None
@@ -141,7 +141,7 @@ class LayerConfig(Section):
 class Regions(Section):
     """With no `path`, every place is kept. With no `field`, the polygons are one region."""
 
-    path: Annotated[str | None, Decides.SCAN, PLACE]
+    path: Annotated[str | None, Decides.SCAN, LOCATION]
     field: Annotated[str | None, Decides.SCAN] = None
     table: Annotated[str | None, Decides.SCAN] = None
     crs: Annotated[str | None, Decides.SCAN] = None
@@ -240,7 +240,7 @@ class Photos(Section):
 
 
 class PatchRaster(Section):
-    path: Annotated[str, Decides.PATCHES, PLACE] = ""
+    path: Annotated[str, Decides.PATCHES, LOCATION] = ""
     bands: Annotated[list[PositiveInt], Field(min_length=1), Decides.PATCHES] = [1]
     classes: Annotated[bool, Decides.PATCHES] = False
     relative: Annotated[bool, Decides.PATCHES] = False  # To the patch's own mean, as suits altitude.
@@ -251,7 +251,7 @@ class PatchRaster(Section):
 class Patches(Section):
     """GeoLifeCLEF's own, from `folder`, or else cut from `rasters`."""
 
-    folder: Annotated[str | None, Decides.PATCHES, PLACE] = None
+    folder: Annotated[str | None, Decides.PATCHES, LOCATION] = None
     rasters: dict[str, PatchRaster] = {}
     size: Annotated[int, Field(ge=8, le=1024), Decides.PATCHES] = 256
     metres: Annotated[PositiveFloat, Decides.PATCHES] = 1

@@ -40,7 +40,7 @@ class Decides(Enum):
 
 FIXED_BY_BUILD = (Decides.SCAN, Decides.OBSERVATIONS, Decides.PARTITIONS, Decides.MANIFEST)
 # A second mark, for a key that says where a file is. The file's contents count, and its place does not.
-PLACE = object()
+LOCATION = object()
 
 
 def digest(*parts: Any) -> str:
@@ -59,7 +59,7 @@ def settings(section: Any, *decided: Decides, places: bool = False) -> dict[str,
             )
             for prefix, entry in entries.items():
                 found |= {f"{prefix}.{inner}": each for inner, each in settings(entry, *decided, places=places).items()}
-        elif marks[0] in decided and (places or PLACE not in field.metadata):
+        elif marks[0] in decided and (places or LOCATION not in field.metadata):
             found[key] = section.model_dump(mode="json", include={key}).get(key)
     return found
 

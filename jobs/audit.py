@@ -15,11 +15,11 @@ from divshift import progress
 from divshift.config import Config
 from divshift.identity import Decides, digest, settings
 from divshift.io.threads import in_background
+from divshift.jobs.auditing import comparisons, tables
+from divshift.jobs.auditing.study_area import survey_area
+from divshift.jobs.auditing.tallies import tally_records
+from divshift.jobs.auditing.usable_layers import UsableLayers, usable_layers
 from divshift.jobs.spark.session import ROWS_PER_TASK, enable_sedona, sized_for, spark_session
-from divshift.jobs.steps import audit_tables, comparisons
-from divshift.jobs.steps.ground import Ground, find_ground
-from divshift.jobs.steps.survey import survey_area
-from divshift.jobs.steps.tallies import tally_records
 from divshift.query.database import Database
 from divshift.stats.audit.conclusions import conclude
 from divshift.stats.audit.effort import fit_effort
@@ -36,10 +36,10 @@ def audit(release: Release, config: Config, spark: SparkSession | None = None) -
     release.require_places("an audit")
     with job(release.store, "audit") as this:
         this.note(release)
-        key = _key(release, config, ground := find_ground(release))
+        key = _key(release, config, usable := usable_layers(release))
         if not (found := release.audits.find(key)):
             with release.audits.draft(key) as folder:
-                found = release.audits.finish(folder, _audit_into(folder, release, config, ground, spark))
+                found = release.audits.finish(folder, _audit_into(folder, release, config, usable, spark))
             sweep(release.store)
         release.audits.make_latest(found)
         if release.name == release.store.pointer().release:
@@ -47,29 +47,29 @@ def audit(release: Release, config: Config, spark: SparkSession | None = None) -
         return found
 
 
-def _key(release: Release, config: Config, ground: Ground) -> str:
+def _key(release: Release, config: Config, usable: UsableLayers) -> str:
     borrowed = [own.water for own in config.layers.values()], config.study.min_observers, config.study.land_use_layer
-    return digest(divshift.__version__, release.tables_key, settings(config, Decides.AUDIT), borrowed, ground.left_out)
+    return digest(divshift.__version__, release.tables_key, settings(config, Decides.AUDIT), borrowed, usable.left_out)
 
 
 def _audit_into(
-    folder: UPath, release: Release, config: Config, ground: Ground, spark: SparkSession | None
+    folder: UPath, release: Release, config: Config, usable: UsableLayers, spark: SparkSession | None
 ) -> dict[str, Any]:
     """Writes the tables, and returns the other facts."""
     database, rows = Database(release), release.manifest["rows"]["observations"]
-    cut = in_background(Layers.cut, ground.layers)  # While the JVM starts.
+    cut = in_background(Layers.cut, usable.layers)  # While the JVM starts.
     with spark_session(config, release.store, spark, brief=True) as spark, sized_for(spark, rows, ROWS_PER_TASK):
         enable_sedona(spark)
-        survey = survey_area(spark, database, config, ground, cut.result(), folder)
-        subjects = [*comparisons.of_records(database, config), *comparisons.of_ground(survey)]
-        tallies = tally_records(spark, release, survey, subjects, folder / "work")
+        area = survey_area(spark, database, config, usable, cut.result(), folder)
+        subjects = [*comparisons.of_records(database, config), *comparisons.of_area(area)]
+        tallies = tally_records(spark, release, area, subjects, folder / "work")
     with progress.step("Modelling effort", minor=True):
-        effort = fit_effort(survey.background, tallies.visits, survey.variables, survey.grid.width)
+        effort = fit_effort(area.background, tallies.visits, area.variables, area.grid.width)
     conclusions = conclude(subjects, tallies.sums, tallies.turnout, effort, config.study.min_observers)
-    audit_tables.write_tables(folder, survey, tallies, conclusions, config)
-    return audit_tables.facts_of(database, survey) | {
-        "bounded": ground.is_bounded,
-        "left_out": ground.left_out,
+    tables.write_tables(folder, area, tallies, conclusions, config)
+    return tables.facts_of(database, area) | {
+        "bounded": usable.is_bounded,
+        "left_out": usable.left_out,
         "turnout": asdict(conclusions.turnout),
         "min_observers": config.study.min_observers,
         "modelled_visits": effort.visits,

@@ -14,15 +14,15 @@ from divshift import progress
 from divshift.config import Config
 from divshift.io import files
 from divshift.io.threads import in_background
+from divshift.jobs.building import tables
+from divshift.jobs.building.conditions import check_conditions
+from divshift.jobs.building.inputs import Inputs, check_inputs
+from divshift.jobs.building.locating import locate
+from divshift.jobs.building.manifest import Facts, check_enough, describe_release
+from divshift.jobs.building.partitions import write_partitions
+from divshift.jobs.building.reuse import reused_release
+from divshift.jobs.building.scanning import scanned
 from divshift.jobs.spark.session import ROWS_PER_TASK, enable_sedona, sized_for, spark_session
-from divshift.jobs.steps import stages
-from divshift.jobs.steps.conditions import check_conditions
-from divshift.jobs.steps.inputs import Inputs, check_inputs
-from divshift.jobs.steps.locate import locate
-from divshift.jobs.steps.manifest import Facts, check_enough, describe_release
-from divshift.jobs.steps.partitions import write_partitions
-from divshift.jobs.steps.reuse import reused_release
-from divshift.jobs.steps.scan import scanned
 from divshift.store import Draft, Release, Store, own_files
 from divshift.store.jobs import job
 from divshift.store.publishing import make_current
@@ -51,7 +51,7 @@ def build_release(inputs: Inputs, store: Store, spark: SparkSession | None = Non
         enable_sedona(spark)
         check_conditions(spark, config, inputs.layers.types)
         if earlier:
-            facts = stages.copy_observations(earlier, draft)
+            facts = tables.copy_observations(earlier, draft)
         else:
             assert cut
             facts = _build_observations(spark, inputs, cut, store, draft)
@@ -75,14 +75,14 @@ def _build_observations(spark: SparkSession, inputs: Inputs, cutting: Future[Cut
         with sized_for(spark, scanned_counts["scanned"], ROWS_PER_TASK):
             located = locate(spark, scan, joinables.result(), layers, config, draft)
             check_enough(config, scanned_counts + located.dropped)
-            stages.write_species(spark, scan, located, config, draft)
-            kept = stages.write_observations(spark, located.folder, config, list(layers.types), layers, draft)
+            tables.write_species(spark, scan, located, config, draft)
+            kept = tables.write_observations(spark, located.folder, config, list(layers.types), layers, draft)
             funnel = scanned_counts + located.dropped + Counter(rare_species=located.rows - kept.rows, kept=kept.rows)
             check_enough(config, funnel)
-            stages.check_layers_have_values(layers, kept)
-            photo_funnel = stages.write_photos(spark, scan, located, config, draft)
+            tables.check_layers_have_values(layers, kept)
+            photo_funnel = tables.write_photos(spark, scan, located, config, draft)
         inputs.check_unchanged()
-        stages.write_funnel(funnel, draft)
+        tables.write_funnel(funnel, draft)
         own_files.copy_table(scan.folder / "malformed", draft.table("malformed"))
         kinds = {layer.name: layer.kind for layer in layers.others}
         return Facts(scan.rows, photo_funnel, kept.nulls, kinds, kept.snapped, kept.from_gbif)

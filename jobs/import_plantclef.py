@@ -9,7 +9,7 @@ from pyspark.sql import SparkSession
 
 from divshift.config import Config
 from divshift.io import files
-from divshift.jobs.steps.importing import import_source
+from divshift.jobs.building.importing import import_source
 from divshift.store import Release, Store
 from divshift.udfs.sources.plantclef import PlantClefFolder
 

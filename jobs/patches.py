@@ -16,9 +16,9 @@ from divshift import identity
 from divshift.config import Config
 from divshift.errors import InputError
 from divshift.io import files
+from divshift.jobs.fetching.packing import groups_of, with_shards, write_pack
 from divshift.jobs.spark import parquet, session
 from divshift.jobs.spark.session import ROWS_PER_TASK, shuffle_tasks, sized_for, spark_session
-from divshift.jobs.steps.pack import groups_of, with_shards, write_pack
 from divshift.query import catalog
 from divshift.store import Release, shards
 from divshift.store.jobs import job

@@ -16,19 +16,19 @@ from pyspark.sql import functions as F
 from divshift import progress
 from divshift.config import Config
 from divshift.io import files
+from divshift.jobs.fetching.outages import known_photos, settle
+from divshift.jobs.fetching.packing import groups_of, pack_photos
+from divshift.jobs.fetching.wanted import Fetch, paths_of
 from divshift.jobs.spark import parquet
 from divshift.jobs.spark.frames import one_task_each
 from divshift.jobs.spark.session import sized_for, spark_session
 from divshift.jobs.spark.tasks import stream_each_task
-from divshift.jobs.steps.fetching import Fetch, paths_of
-from divshift.jobs.steps.pack import groups_of, pack_photos
-from divshift.jobs.steps.settle import known_photos, settle
 from divshift.photos.statuses import Reply
 from divshift.store import Release, own_files
 from divshift.store.jobs import job
 from divshift.udfs.photos import paths
 from divshift.udfs.photos.fetch import ask_again, fetch_photos
-from divshift.udfs.photos.outcomes import OutcomeWriter
+from divshift.udfs.photos.results import ResultWriter
 from divshift.upkeep.photo_counts import PhotoCounts
 
 PHOTOS_PER_TASK = 400_000
@@ -80,7 +80,7 @@ def _fetch(spark: SparkSession, release: Release, config: Config, worth_asking: 
 
     def fetch(batches: Iterator[pa.RecordBatch]) -> Counter[str]:
         wanted = paths.photo_paths(batches, limits)
-        return fetch_photos(wanted, source, limits, OutcomeWriter(store, source, limits.size, failures), known)
+        return fetch_photos(wanted, source, limits, ResultWriter(store, source, limits.size, failures), known)
 
     def tried() -> int:
         written = (*own_files.parquet_files(store.photos(limits.size)), *own_files.parquet_files(failures))

@@ -12,9 +12,9 @@ from divshift.config import Config
 from divshift.errors import InputError
 from divshift.io import files
 from divshift.jobs.build import build_release
+from divshift.jobs.building.gates import let_pass, reasons_to_hold
+from divshift.jobs.building.inputs import Inputs, check_inputs
 from divshift.jobs.photos import complete_photos
-from divshift.jobs.steps.gates import let_pass, reasons_to_hold
-from divshift.jobs.steps.inputs import Inputs, check_inputs
 from divshift.store import Release, Store, own_files
 from divshift.store.jobs import Outcome, job
 from divshift.store.pointer import Pointer

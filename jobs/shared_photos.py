@@ -8,8 +8,8 @@ import polars as pl
 from divshift import progress
 from divshift.config import Config
 from divshift.io import files
-from divshift.jobs.steps.fetching import Fetch, paths_of
-from divshift.jobs.steps.settle import known_photos, settle
+from divshift.jobs.fetching.outages import known_photos, settle
+from divshift.jobs.fetching.wanted import Fetch, paths_of
 from divshift.photos.checksums import read_checksums
 from divshift.photos.packing import pack_fetched
 from divshift.photos.statuses import Reply, Status
@@ -18,8 +18,8 @@ from divshift.query.sql import literal
 from divshift.store import Release, shards
 from divshift.store.jobs import job
 from divshift.udfs.photos.fetch import ask_again, fetch_photos
-from divshift.udfs.photos.outcomes import OutcomeWriter
 from divshift.udfs.photos.paths import photo_paths
+from divshift.udfs.photos.results import ResultWriter
 from divshift.upkeep.photo_counts import PhotoCounts
 
 GONE = (Status.NOT_FOUND.value, Status.NOT_IMAGE.value, Status.TOO_LARGE.value, Status.GIVEN_UP.value)
@@ -35,7 +35,7 @@ def fetch_shared(release: Release, config: Config, retry: bool) -> PhotoCounts:
 
     with job(release.store, "photos") as this:
         known = list(paths_of(release, config, known_photos(release, config)).values())
-        writer = OutcomeWriter(release.store, source, limits.size, failures)
+        writer = ResultWriter(release.store, source, limits.size, failures)
         lacking = f"""
             SELECT p.* FROM photos AS p LEFT JOIN ({_groups(release, config)}) USING (photo_id)
             ANTI JOIN (FROM downloads WHERE size = ? AND NOT ({fetch.worth_asking})) USING (photo_id)

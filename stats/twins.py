@@ -8,14 +8,13 @@ import polars as pl
 from scipy.spatial import KDTree
 
 from divshift.config import Config, StudyConfig
-from divshift.earth.space import RADIUS_M, in_space
+from divshift.earth.space import COORDINATES, RADIUS_M, in_space
 from divshift.errors import InputError
 from divshift.photos import checksums
 from divshift.query.database import Database
 from divshift.stats.intervals import Floats
 
 SAME_SUBJECT = ["observer_id", "species_id"]
-PLACE = ["latitude", "longitude"]
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def unseen(
 
 def _revisits(test: pl.DataFrame, learnt: pl.DataFrame, metres: float) -> pl.DataFrame:
     """The test observations with a learnt one of the same observer and species within reach."""
-    test, learnt = (each.select("observation", *SAME_SUBJECT, *PLACE).drop_nulls() for each in (test, learnt))
+    test, learnt = (each.select("observation", *SAME_SUBJECT, *COORDINATES).drop_nulls() for each in (test, learnt))
     learnt = learnt.join(test, on=SAME_SUBJECT, how="semi")
     subjects = learnt.select(SAME_SUBJECT).unique().with_row_index("subject")
     test, learnt = (each.join(subjects, on=SAME_SUBJECT).unique("observation") for each in (test, learnt))
@@ -92,7 +91,7 @@ def _revisits(test: pl.DataFrame, learnt: pl.DataFrame, metres: float) -> pl.Dat
 
 def revisit_pairs(photos: pl.DataFrame, metres: float) -> pl.DataFrame:
     """Each `observation` with each `twin` of the same observer and species within reach."""
-    rows = photos.select("observation", *SAME_SUBJECT, *PLACE).drop_nulls().unique("observation")
+    rows = photos.select("observation", *SAME_SUBJECT, *COORDINATES).drop_nulls().unique("observation")
     rows = rows.with_columns(subject=pl.struct(SAME_SUBJECT).rank("dense")).filter(pl.col("subject").is_duplicated())
     tree = KDTree(_in_space(rows), balanced_tree=False, compact_nodes=False)
     pairs = rows["observation"].to_numpy()[tree.query_pairs(metres + 1e-3, output_type="ndarray")]

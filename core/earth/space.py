@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 RADIUS_M = 6_371_007.2  # Of the sphere with the Earth's area.
+COORDINATES = ["longitude", "latitude"]
 EQUATOR_RADIUS_M, ECCENTRICITY_SQUARED = 6_378_137, 0.00669437999014  # WGS84
 
 Floats = NDArray[np.float64]

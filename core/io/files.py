@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 Place = str | os.PathLike[str] | UPath  # A path or an address.
 # For Parquet that one stage hands to the next. Dictionaries shrink it, and compressing would cost more than it saves.
-PASSING: dict[str, Any] = {"compression": "uncompressed", "statistics": False}
+FOR_NEXT_STAGE: dict[str, Any] = {"compression": "uncompressed", "statistics": False}
 
 
 def locate(place: Place) -> UPath:

@@ -3,18 +3,18 @@
 from divshift.photos.statuses import OUTAGE, RUNS_BEFORE_GIVING_UP
 from divshift.store import Release
 
-PASSING = f"('unavailable', '{OUTAGE}')"
+TRANSIENT = f"('unavailable', '{OUTAGE}')"
 # A photo can be tried many times. It stands as fetched if it ever was, and a final failure outranks a passing one.
 DOWNLOADS = f"""
     SELECT photo_id, size,
-        CASE WHEN status NOT IN {PASSING} THEN status
+        CASE WHEN status NOT IN {TRANSIENT} THEN status
             WHEN runs >= {RUNS_BEFORE_GIVING_UP} THEN 'given_up' ELSE 'unavailable' END AS status,
         detail, bytes, source, tried_at, file
     FROM (
         SELECT photo_id, size, status, detail, bytes, source, tried_at, file,
             count(nullif(status, '{OUTAGE}')) OVER (PARTITION BY photo_id, size) AS runs,
             row_number() OVER (
-                PARTITION BY photo_id, size ORDER BY status = 'ok' DESC, status IN {PASSING}, tried_at DESC, file
+                PARTITION BY photo_id, size ORDER BY status = 'ok' DESC, status IN {TRANSIENT}, tried_at DESC, file
             ) AS standing
         FROM {{fetched}}
     ) AS attempts

@@ -8,7 +8,7 @@ from typing import Self
 import polars as pl
 
 from divshift.config import BlocksSampler, Config, Partition
-from divshift.earth.space import RADIUS_M
+from divshift.earth.space import COORDINATES, RADIUS_M
 from divshift.errors import InputError
 from divshift.query.database import Database
 from divshift.query.partitions import check_columns
@@ -21,7 +21,6 @@ ALWAYS_SHARED = [
     *("observation_uuid", "observer_id", "observed_on", "year", "weekday", "quality_grade", "taxon_id", "species_id"),
     *("species", "labelled", "observer_observations", "outing", "split", "gbif_dataset_key"),
 ]
-COORDINATES = ["latitude", "longitude"]
 
 _KM_A_DEGREE = pl.lit(RADIUS_M / 1000).radians()
 _HEIGHT_KM = (pl.col("north") - pl.col("south")) * _KM_A_DEGREE
@@ -75,7 +74,7 @@ def _has_a_small_region(database: Database, config: Config, grain_km: float) -> 
     outline = database.release.table("outline")
     if not (config.regions.field and own_files.parquet_files(outline)):
         return False
-    latitude, longitude = (pl.col(name) for name in COORDINATES)
+    longitude, latitude = map(pl.col, COORDINATES)
     corners = own_files.read_table(outline).group_by("region")
     boxes = corners.agg(south=latitude.min(), north=latitude.max(), west=longitude.min(), east=longitude.max())
     return boxes.select((pl.max_horizontal(_HEIGHT_KM, _WIDTH_KM) < grain_km).any()).item()

@@ -44,18 +44,18 @@ def read_frames(spark: SparkSession, folder: UPath, columns: list[str] | None = 
 
 
 @dataclass(frozen=True)
-class Grouping:
+class Shuffle:
     """Which of some tasks each row goes to."""
 
     tasks: int
     task: pl.Expr
 
     @classmethod
-    def by_key(cls, column: str, tasks: int) -> "Grouping":
+    def by_key(cls, column: str, tasks: int) -> "Shuffle":
         return cls(tasks, pl.col(column).hash() % tasks)
 
     @classmethod
-    def by_range(cls, sample: pl.Series, tasks: int) -> "Grouping":
+    def by_range(cls, sample: pl.Series, tasks: int) -> "Shuffle":
         """Each task takes an equal share of the values of the sample's column."""
         limits = pl.Series([sample.quantile(task / tasks) for task in range(1, tasks)], dtype=pl.Float64).drop_nulls()
         return cls(tasks, pl.lit(limits).search_sorted(pl.col(sample.name)).fill_null(0))
@@ -81,7 +81,7 @@ class Grouping:
         """An empty block still gives its task the columns."""
         parts = rows.with_columns(_task=self.task).partition_by("_task", as_dict=True, include_key=False)
         for task in range(self.tasks):
-            parts.pop((task,), rows.clear()).write_parquet(block := BytesIO(), **files.PASSING)
+            parts.pop((task,), rows.clear()).write_parquet(block := BytesIO(), **files.FOR_NEXT_STAGE)
             yield task, (table, block.getvalue())
 
 

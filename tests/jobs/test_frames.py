@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 from pyspark.sql import functions as F
 
-from divshift.jobs.spark.frames import Grouping, one_task_each
+from divshift.jobs.spark.frames import Shuffle, one_task_each
 from divshift.udfs.building.hashes import xxhash64
 
 
@@ -21,8 +21,8 @@ def test_hashes_are_sparks(spark, seed):
 def test_regrouping_keeps_every_row_and_each_key_together(spark):
     parts = [pl.DataFrame({"key": keys}, {"key": pl.Int64}) for keys in ([1, 2, None, 3], [], [3, 3, None, 9])]
     both = one_task_each(spark, lambda part: part, [(table, part) for table in (1, 0) for part in parts])
-    ranges = (Grouping.by_range(parts[0]["key"].cast(pl.Float64), 3), Grouping.by_range(parts[1]["key"], 3))
-    for grouping in (Grouping.by_key("key", 7), *ranges):
+    ranges = (Shuffle.by_range(parts[0]["key"].cast(pl.Float64), 3), Shuffle.by_range(parts[1]["key"], 3))
+    for grouping in (Shuffle.by_key("key", 7), *ranges):
         tasks = grouping.regroup_tables(lambda task, *sides: [side["key"].to_list() for side in sides], both).collect()
         assert len(tasks) == grouping.tasks
         assert all(sorted(left, key=str) == sorted(right, key=str) for left, right in tasks)

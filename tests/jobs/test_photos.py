@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 import divshift
-from divshift.jobs.steps.settle import SAMPLE
+from divshift.jobs.fetching.outages import SAMPLE
 from divshift.upkeep.photo_counts import PhotoCounts
 from tests.servers import from_folder, serve
 

@@ -143,7 +143,7 @@ def test_it_never_goes_back_a_month(year, copy, cli, tmp_path):
 
 
 def test_a_dump_that_changes_while_it_is_read_is_refused(year, copy, cli, tmp_path, monkeypatch):
-    from divshift.jobs.steps import scan
+    from divshift.jobs.building import scanning as scan
 
     dumps, run_tasks = publish(year.folder / "two", tmp_path / "dumps", 20261227), scan.run_tasks
 

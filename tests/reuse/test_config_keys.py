@@ -11,7 +11,7 @@ import divshift
 from divshift.config import Config
 from divshift.config_file import load_config
 from divshift.identity import Decides, settings
-from divshift.jobs.steps.inputs import check_inputs
+from divshift.jobs.building.inputs import check_inputs
 from divshift.query.partitions import TEST, Partitions
 from divshift.stats.results import ResultsName
 from divshift.stats.task import Task

@@ -16,7 +16,7 @@ import divshift
 from divshift import identity
 from divshift.config_file import load_config
 from divshift.io.files import locate
-from divshift.jobs.steps.inputs import check_inputs
+from divshift.jobs.building.inputs import check_inputs
 from divshift.synthetic.layers import write_polygons
 from tests.inputs import SMALL_RECIPE, TAXA, observation, photo, uuid_of, write_inputs, write_raster, write_table
 from tests.months import changed

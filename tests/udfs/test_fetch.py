@@ -9,7 +9,7 @@ from upath import UPath
 from divshift.config import Photos
 from divshift.store import Store
 from divshift.udfs.photos import fetch, pace
-from divshift.udfs.photos.outcomes import OutcomeWriter
+from divshift.udfs.photos.results import ResultWriter
 from tests.servers import free_port, serve
 
 LIMITS = Photos(size="small", timeout_s=0.5, attempts=2, max_megabytes=0.1, max_megapixels=1, connections=16)
@@ -41,7 +41,7 @@ ANSWERS = {
 
 
 def fetch_all(server, names, folder, limits=LIMITS, known=(), source=None):
-    writer = OutcomeWriter(Store(folder), server.url, "small", UPath(folder / "photos/failures"))
+    writer = ResultWriter(Store(folder), server.url, "small", UPath(folder / "photos/failures"))
     wanted = ((number, f"{name}.jpg") for number, name in enumerate(names))
     fetch.fetch_photos(wanted, source or server.url, limits, writer, known)
     return pl.read_parquet(folder / "photos").sort("photo_id")

@@ -10,7 +10,7 @@ from divshift.udfs.building.hashes import xxhash64
 from divshift.udfs.building.splits import SPLITS
 
 # Each row's place among those of its species, in the frame's order.
-PLACE = pl.int_range(pl.len()).over("species_id")
+RANK_IN_SPECIES = pl.int_range(pl.len()).over("species_id")
 DRAWS = {"_observation_draw": "observation_uuid", "_observer_draw": "observer_id", "_photo_draw": "photo_id"}
 BY_OBSERVATION = ["_observation_draw", "_photo_draw"]
 
@@ -50,7 +50,9 @@ def _thin(photos: pl.DataFrame, sampler: ThinSampler) -> pl.DataFrame:
 
 
 def _cap(photos: pl.DataFrame, sampler: CapSampler) -> pl.DataFrame:
-    train = photos.filter(split="train").sort("_photo_draw", "_observation_draw").filter(PLACE.lt(sampler.train))
+    train = (
+        photos.filter(split="train").sort("_photo_draw", "_observation_draw").filter(RANK_IN_SPECIES.lt(sampler.train))
+    )
     return pl.concat([train, photos.filter(pl.col("split") != "train")])
 
 
@@ -58,7 +60,7 @@ def _imagenet(photos: pl.DataFrame, sampler: ImagenetSampler) -> pl.DataFrame:
     left = photos.filter(pl.col("_observation_draw").n_unique().over("species_id") >= sampler.min_observations)
     drawn = []
     for split, quota in (("test", sampler.test), ("validation", sampler.validation), ("train", sampler.train)):
-        drawn.append(left.filter(PLACE.lt(quota)).with_columns(split=pl.lit(split, SPLITS)))
+        drawn.append(left.filter(RANK_IN_SPECIES.lt(quota)).with_columns(split=pl.lit(split, SPLITS)))
         # If a quota fills in the middle of an observation, its other photos go to no split.
         left = left.join(drawn[-1], on="_observation_draw", how="anti", maintain_order="left")
     return pl.concat(drawn)
@@ -76,11 +78,16 @@ def _inat2021(photos: pl.DataFrame, sampler: Inat2021Sampler) -> pl.DataFrame:
     test = _observers_in_turn(eligible.filter(pooled), sampler.test).with_columns(split=pl.lit("test", SPLITS))
     others = _observers_in_turn(eligible.filter(~pooled), sampler.max_other).sort("_photo_draw", "_observation_draw")
     others = others.with_columns(
-        split=pl.when(PLACE.lt(sampler.validation)).then(pl.lit("validation")).otherwise(pl.lit("train")).cast(SPLITS)
+        split=pl.when(RANK_IN_SPECIES.lt(sampler.validation))
+        .then(pl.lit("validation"))
+        .otherwise(pl.lit("train"))
+        .cast(SPLITS)
     )
-    return pl.concat([test, others.filter(PLACE.lt(sampler.validation + (sampler.train or sampler.max_other)))])
+    return pl.concat(
+        [test, others.filter(RANK_IN_SPECIES.lt(sampler.validation + (sampler.train or sampler.max_other)))]
+    )
 
 
 def _observers_in_turn(observations: pl.DataFrame, quota: int) -> pl.DataFrame:
     turn = pl.int_range(pl.len()).over("species_id", "observer_id")
-    return observations.sort(turn, "_observer_draw", "_observation_draw").filter(PLACE.lt(quota))
+    return observations.sort(turn, "_observer_draw", "_observation_draw").filter(RANK_IN_SPECIES.lt(quota))

@@ -20,8 +20,8 @@ from divshift.errors import first_line
 from divshift.io import files
 from divshift.photos.checksums import checksum_of
 from divshift.photos.statuses import Reply, Status
-from divshift.udfs.photos.outcomes import Outcome, OutcomeWriter, check_image
 from divshift.udfs.photos.pace import LONGEST_PAUSE_S, Pace
+from divshift.udfs.photos.results import FetchResult, ResultWriter, check_image
 
 FIRST_PAUSE_S = 0.5
 WITNESSES = 5
@@ -29,7 +29,7 @@ LOGIN = re.compile(r"//[^/\s]*@")
 SAFE_PATH = re.compile(r"(\w[\w .()-]*/)*[\w-]+\.\w+")
 
 
-Getter = Callable[[str], Awaitable[Outcome]]
+Getter = Callable[[str], Awaitable[FetchResult]]
 
 
 def is_http(source: str) -> bool:
@@ -37,7 +37,7 @@ def is_http(source: str) -> bool:
 
 
 def fetch_photos(
-    wanted: Iterator[tuple[int, str]], source: str, limits: Photos, writer: OutcomeWriter, known: Sequence[str] = ()
+    wanted: Iterator[tuple[int, str]], source: str, limits: Photos, writer: ResultWriter, known: Sequence[str] = ()
 ) -> Counter[str]:
     """Fetch each (photo id, path below the source). Returns how many ended with each status.
 
@@ -46,10 +46,10 @@ def fetch_photos(
 
     async def worker(get: Getter) -> None:
         for photo_id, path in wanted:
-            writer.add(photo_id, outcome := await get(path))
-            if outcome.status is Status.OK:
+            writer.add(photo_id, result := await get(path))
+            if result.status is Status.OK:
                 witnesses.append(path)
-            pace.record(failed=is_http(source) and "://" not in path and outcome.status is not Status.OK)
+            pace.record(failed=is_http(source) and "://" not in path and result.status is not Status.OK)
             if pace.hopeless:
                 pace.start_anew()
                 pace.sent_away |= limits.max_failing < 1 and not await _any_comes(get, witnesses)
@@ -71,29 +71,29 @@ def fetch_photos(
 def ask_again(paths: Mapping[int, str], source: str, limits: Photos) -> dict[int, Reply]:
     """Ask for a few photos by their ids and paths, and keep none."""
 
-    async def ask() -> list[Outcome]:
+    async def ask() -> list[FetchResult]:
         async with _getter(source, limits, Pace(limits.max_per_second)) as get:
             return await asyncio.gather(*map(get, paths.values()))
 
     return {
-        photo_id: Reply(outcome.status, checksum_of(outcome.image) if outcome.image else None)
-        for photo_id, outcome in zip(paths, uvloop.run(ask()), strict=True)
-        if outcome.status is not Status.NOT_ALLOWED  # It was never asked for.
+        photo_id: Reply(result.status, checksum_of(result.image) if result.image else None)
+        for photo_id, result in zip(paths, uvloop.run(ask()), strict=True)
+        if result.status is not Status.NOT_ALLOWED  # It was never asked for.
     }
 
 
 async def _any_comes(get: Getter, paths: Iterable[str]) -> bool:
-    return any(outcome.status is Status.OK for outcome in await asyncio.gather(*map(get, list(paths))))
+    return any(result.status is Status.OK for result in await asyncio.gather(*map(get, list(paths))))
 
 
 @asynccontextmanager
 async def _getter(source: str, limits: Photos, pace: Pace) -> AsyncIterator[Getter]:
-    async def get(path: str) -> Outcome:
+    async def get(path: str) -> FetchResult:
         if "://" in path:
             return _refusal(path, limits.hosts) or await _with_retries(from_host, path, limits)
         if SAFE_PATH.fullmatch(path):  # It is made from the dump's text, which must not lead anywhere else.
             return await _with_retries(from_source, path, limits)
-        return Outcome(Status.NOT_FOUND, f"{path!r} is not a photo's path")
+        return FetchResult(Status.NOT_FOUND, f"{path!r} is not a photo's path")
 
     async with (
         _http(f"{source.rstrip('/')}/", limits, pace)
@@ -111,29 +111,29 @@ def _proxy(scheme: str, host: str) -> str | None:
     return proxy if not proxy or "://" in proxy else f"http://{proxy}"
 
 
-def _refusal(address: str, hosts: list[str]) -> Outcome | None:
+def _refusal(address: str, hosts: list[str]) -> FetchResult | None:
     """The whole authority must be listed, so neither a login nor a port can disguise another host."""
     found = re.match(r"https?://([^/]*)/", address)
     if found and found[1].lower() in map(str.lower, hosts):
         return None
-    return Outcome(Status.NOT_ALLOWED, f"photos.hosts does not list {found[1] if found else address!r}")
+    return FetchResult(Status.NOT_ALLOWED, f"photos.hosts does not list {found[1] if found else address!r}")
 
 
-async def _with_retries(get: Getter, path: str, limits: Photos) -> Outcome:
-    outcome = await get(path)
+async def _with_retries(get: Getter, path: str, limits: Photos) -> FetchResult:
+    result = await get(path)
     for retry in range(limits.attempts - 1):
-        if outcome.status is not Status.UNAVAILABLE:
+        if result.status is not Status.UNAVAILABLE:
             break
         await asyncio.sleep(min(FIRST_PAUSE_S * 2**retry, LONGEST_PAUSE_S))
-        outcome = await get(path)
-    return outcome
+        result = await get(path)
+    return result
 
 
 @asynccontextmanager
 async def _http(prefix: str, limits: Photos, pace: Pace) -> AsyncIterator[Getter]:
-    async def get(path: str) -> Outcome:
+    async def get(path: str) -> FetchResult:
         if not await pace.wait_for_turn():
-            return Outcome(Status.UNAVAILABLE, "the server asked for a long pause")
+            return FetchResult(Status.UNAVAILABLE, "the server asked for a long pause")
         try:
             scheme, _, host, _ = (prefix + path).split("/", 3)
             proxy = _proxy(scheme.removesuffix(":"), host)
@@ -143,14 +143,14 @@ async def _http(prefix: str, limits: Photos, pace: Pace) -> AsyncIterator[Getter
                     status = Status.NOT_FOUND if response.status in (403, 404, 410) else Status.UNAVAILABLE
                     if (wait_s := _retry_after(response)) > 0:
                         pace.pause(wait_s)
-                    return Outcome(status, f"HTTP {response.status}")
+                    return FetchResult(status, f"HTTP {response.status}")
                 body = bytearray()
                 async for chunk in response.content.iter_any():
                     body += chunk
                     if len(body) > limits.max_megabytes * 1e6:
-                        return Outcome(Status.TOO_LARGE, f"over {limits.max_megabytes:g} MB")
+                        return FetchResult(Status.TOO_LARGE, f"over {limits.max_megabytes:g} MB")
         except (aiohttp.ClientError, TimeoutError) as error:
-            return Outcome(Status.UNAVAILABLE, LOGIN.sub("//", first_line(error)))
+            return FetchResult(Status.UNAVAILABLE, LOGIN.sub("//", first_line(error)))
         return check_image(bytes(body), limits)
 
     async with aiohttp.ClientSession(
@@ -176,19 +176,19 @@ def _retry_after(response: aiohttp.ClientResponse) -> float:
 async def _folder(source: str, limits: Photos, pace: Pace) -> AsyncIterator[Getter]:
     root = files.locate(source)
 
-    def read(path: str) -> Outcome:
+    def read(path: str) -> FetchResult:
         try:
             with root.fs.open(f"{root.path}/{path}", cache_type="none") as file:
                 data = file.read(min(file.size, int(limits.max_megabytes * 1e6) + 1))
         except FileNotFoundError:
-            return Outcome(Status.NOT_FOUND, "no such file")
+            return FetchResult(Status.NOT_FOUND, "no such file")
         except OSError as error:
-            return Outcome(Status.UNAVAILABLE, first_line(error))
+            return FetchResult(Status.UNAVAILABLE, first_line(error))
         if len(data) > limits.max_megabytes * 1e6:
-            return Outcome(Status.TOO_LARGE, f"over {limits.max_megabytes:g} MB")
+            return FetchResult(Status.TOO_LARGE, f"over {limits.max_megabytes:g} MB")
         return check_image(data, limits)
 
-    async def get(path: str) -> Outcome:
+    async def get(path: str) -> FetchResult:
         if not files.is_local(root):
             await pace.wait_for_turn()
         return await asyncio.get_running_loop().run_in_executor(threads, read, path)

@@ -67,7 +67,7 @@ def sift_file(plan: ScanPlan, path: UPath) -> Counter[str]:
     if table == "far":
         counts["observations.outside_regions"] = len(rows)
     else:
-        files.write_parquet(plan.folder / table / path.name, rows, synced=False, **files.PASSING)
+        files.write_parquet(plan.folder / table / path.name, rows, synced=False, **files.FOR_NEXT_STAGE)
         counts[f"{table}.scanned"] = len(rows)
     return counts
 
@@ -127,7 +127,7 @@ def write_all(
 
     def flush(name: str) -> None:
         path = plan.raw_folder(name) / f"{stem}-{written[name]:05}.parquet"
-        files.write_parquet(path, pl.concat(waiting.pop(name)), synced=False, **files.PASSING)
+        files.write_parquet(path, pl.concat(waiting.pop(name)), synced=False, **files.FOR_NEXT_STAGE)
         written[name], waiting_rows[name] = written[name] + 1, 0
 
     for frames, tally in outputs:

@@ -62,7 +62,7 @@ class Shapes:
         shapes, owners = cut(polygons)
         table = with_bounds(shapes, features[owners])
         table = pl.concat([table, *_a_turn_away(table)]) if in_degrees else table
-        files.write_parquet(path, table, **files.PASSING)
+        files.write_parquet(path, table, **files.FOR_NEXT_STAGE)
         return table
 
 

@@ -21,7 +21,7 @@ MARGIN = 1e-4
 
 
 @dataclass(frozen=True)
-class Lattice:
+class FineGrid:
     west: float
     south: float
     side: float
@@ -35,7 +35,7 @@ class Lattice:
         return cls(box[0], box[1], side, int(width / side) + 1, int(height / side) + 1)
 
     def cells(self, x: Floats, y: Floats) -> NDArray[np.int64]:
-        """Numbered row by row. What is off the lattice gets the number after the last."""
+        """Numbered row by row. What is off the grid gets the number after the last."""
         column, row = np.floor((x - self.west) / self.side), np.floor((y - self.south) / self.side)
         on = (column >= 0) & (column < self.columns) & (row >= 0) & (row < self.rows)
         return np.where(on, row * self.columns + column, self.rows * self.columns).astype(np.int64)
@@ -65,9 +65,9 @@ class Lattice:
 
 @dataclass(frozen=True)
 class Interiors:
-    lattice: Lattice
+    grid: FineGrid
     run_starts: NDArray[np.int32]  # The first cell of each run of cells in one zone.
-    run_zones: NDArray[np.int32]  # Zone 0 is what an outline touches, and all that is off the lattice.
+    run_zones: NDArray[np.int32]  # Zone 0 is what an outline touches, and all that is off the grid.
     codes: pl.DataFrame  # For each zone, the least code of its polygons in each layer. Null if it is in none.
 
     @classmethod
@@ -76,22 +76,22 @@ class Interiors:
         from scipy import ndimage
 
         west, south, east, north = map(pl.col, BOUNDS)
-        # The lattice may end up to a cell beyond the box.
+        # The grid may end up to a cell beyond the box.
         reach = box + (box[2:] - box[:2]).max() / 100 * np.r_[-1, -1, 1, 1]
         near = outlines.filter(east >= reach[0], north >= reach[1], west <= reach[2], south <= reach[3])
         lines = shapely.from_wkb(np.array(near["_wkb"].to_list(), object))
         vertices = shapely.get_num_coordinates(lines).sum()
-        lattice = Lattice.over(box, np.clip(CELLS_PER_VERTEX * vertices, LEAST_CELLS, MOST_CELLS))
+        grid = FineGrid.over(box, np.clip(CELLS_PER_VERTEX * vertices, LEAST_CELLS, MOST_CELLS))
 
-        zones = ndimage.label(~lattice.touched(lines))[0].ravel()
+        zones = ndimage.label(~grid.touched(lines))[0].ravel()
         starts = np.concatenate([[0], np.flatnonzero(zones[1:] != zones[:-1]) + 1])
         run_starts, run_zones = np.append(starts, len(zones)), np.append(zones[starts], 0)
         _, first_runs = np.unique(run_zones, return_index=True)
-        codes = _least_codes(*lattice.centres(run_starts[first_runs]), pieces, layers)
-        return cls(lattice, run_starts.astype(np.int32), run_zones.astype(np.int32), codes)
+        codes = _least_codes(*grid.centres(run_starts[first_runs]), pieces, layers)
+        return cls(grid, run_starts.astype(np.int32), run_zones.astype(np.int32), codes)
 
     def zones(self, x: Floats, y: Floats) -> NDArray[np.int32]:
-        cells = self.lattice.cells(x, y).astype(np.int32)
+        cells = self.grid.cells(x, y).astype(np.int32)
         return self.run_zones[np.searchsorted(self.run_starts, cells, side="right") - 1]
 
 

@@ -35,7 +35,7 @@ class Joinable:
     def saved(self, folder: UPath) -> Locator:
         """Executors read the shapes from there."""
         for name, shapes in (("pieces", self.pieces), ("edges", self.edges)):
-            files.write_parquet(folder / f"{name}.parquet", shapes, synced=False, **files.PASSING)
+            files.write_parquet(folder / f"{name}.parquet", shapes, synced=False, **files.FOR_NEXT_STAGE)
         return Locator(self.layers, self.interiors, folder / "pieces.parquet", folder / "edges.parquet")
 
 

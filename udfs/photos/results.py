@@ -25,27 +25,27 @@ SECONDS_PER_FILE = 60
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FetchResult:
     status: Status
     detail: str | None = None
     image: bytes | None = None
 
 
-def check_image(data: bytes, limits: Photos) -> Outcome:
+def check_image(data: bytes, limits: Photos) -> FetchResult:
     try:
         width, height = images.dimensions(data)
         if width * height > limits.max_megapixels * 1e6:
-            return Outcome(Status.TOO_LARGE, f"{width} x {height} pixels")
+            return FetchResult(Status.TOO_LARGE, f"{width} x {height} pixels")
         images.decode(data, at_least=1)
     except images.Image.DecompressionBombError as error:
-        return Outcome(Status.TOO_LARGE, first_line(error))
+        return FetchResult(Status.TOO_LARGE, first_line(error))
     except (OSError, ValueError, SyntaxError) as error:
-        return Outcome(Status.NOT_IMAGE, re.sub(r" <.*>", "", first_line(error)))
-    return Outcome(Status.OK, image=data)
+        return FetchResult(Status.NOT_IMAGE, re.sub(r" <.*>", "", first_line(error)))
+    return FetchResult(Status.OK, image=data)
 
 
-class OutcomeWriter:
-    """Gathers outcomes into files. A photo and its status are one row, so neither is ever without the other.
+class ResultWriter:
+    """Gathers results into files. A photo and its status are one row, so neither is ever without the other.
 
     Failures wait in a folder of their own, until the whole job has shown whether they are final.
     """
@@ -59,11 +59,11 @@ class OutcomeWriter:
         self.rows: list[dict[str, Any]] = []
         self.bytes, self.began = 0, time.monotonic()
 
-    def add(self, photo_id: int, outcome: Outcome) -> None:
-        length = outcome.image and len(outcome.image)
+    def add(self, photo_id: int, result: FetchResult) -> None:
+        length = result.image and len(result.image)
         self.rows.append(
-            {"photo_id": photo_id, "status": outcome.status.value, "detail": outcome.detail, "bytes": length}
-            | {"tried_at": datetime.now(UTC), "image": outcome.image}
+            {"photo_id": photo_id, "status": result.status.value, "detail": result.detail, "bytes": length}
+            | {"tried_at": datetime.now(UTC), "image": result.image}
         )
         self.bytes += length or 0
         if self.bytes > FILE_BYTES or time.monotonic() - self.began > SECONDS_PER_FILE:
@@ -77,10 +77,10 @@ class OutcomeWriter:
             self._write(self.failures, failed)
         self._begin()
 
-    def _write(self, folder: UPath, outcomes: list[dict[str, Any]]) -> tuple[str, pl.DataFrame]:
-        name = f"{files.unique_name()}-{len(outcomes)}.parquet"
+    def _write(self, folder: UPath, results: list[dict[str, Any]]) -> tuple[str, pl.DataFrame]:
+        name = f"{files.unique_name()}-{len(results)}.parquet"
         constants = {key: pl.lit(value) for key, value in (self.constants | {"file": name}).items()}
-        columns = {column: [row.get(column) for row in outcomes] for column in FETCHED}
+        columns = {column: [row.get(column) for row in results] for column in FETCHED}
         rows = pl.DataFrame(columns, FETCHED).with_columns(**constants)
         files.write_parquet(folder / name, rows, compression="uncompressed", statistics=False)
         return name, rows

@@ -13,13 +13,13 @@ from divshift import progress
 from divshift.config import Config
 from divshift.errors import InputError, Problems
 from divshift.io import files
-from divshift.jobs.spark.frames import Grouping, add_counts, read_frames
+from divshift.jobs.building.locating import Located
+from divshift.jobs.building.manifest import Facts
+from divshift.jobs.building.reuse import OBSERVATION_TABLES
+from divshift.jobs.building.scanning import Scan
+from divshift.jobs.spark.frames import Shuffle, add_counts, read_frames
 from divshift.jobs.spark.session import shuffle_tasks
 from divshift.jobs.spark.tasks import spark_step
-from divshift.jobs.steps.locate import Located
-from divshift.jobs.steps.manifest import Facts
-from divshift.jobs.steps.reuse import OBSERVATION_TABLES
-from divshift.jobs.steps.scan import Scan
 from divshift.store import Draft, Release, own_files
 from divshift.store.schemas import FUNNEL
 from divshift.udfs.building import observations, photo_rows
@@ -45,7 +45,7 @@ def write_species(spark: SparkSession, scan: Scan, located: Located, config: Con
     with spark_step(spark, "Counting species"):
         rows = read_frames(spark, located.folder, ["species_id", "labelled", "observed_on"])
         # There are only as many species as the clade has, however large the dump.
-        Grouping.by_key("species_id", 1).regroup(write, rows.map(observations.tally_species)).collect()
+        Shuffle.by_key("species_id", 1).regroup(write, rows.map(observations.tally_species)).collect()
 
 
 def _of_common_species(draft: Draft, located: pl.DataFrame) -> pl.DataFrame:
@@ -71,11 +71,11 @@ def write_observations(
 
     with spark_step(spark, "Sampling rasters"):
         tallies = kept(["observer_id", "species_id"]).map(observations.tally_observers)
-        Grouping.by_key("observer_id", shuffle_tasks(spark)).regroup(write_totals, tallies).collect()
+        Shuffle.by_key("observer_id", shuffle_tasks(spark)).regroup(write_totals, tallies).collect()
         # Each task takes a band of latitudes, so that few of a raster's blocks are decoded by two.
         # The rows went to their files by hash, so one file is a fair sample.
         sample = files.read_parquet(own_files.parquet_files(located)[0], ["latitude"])["latitude"]
-        values = add_counts(Grouping.by_range(sample, shuffle_tasks(spark)).regroup(write, kept()))
+        values = add_counts(Shuffle.by_range(sample, shuffle_tasks(spark)).regroup(write, kept()))
     snapping = [layer.name for layer in (layers.polygons if layers else ()) if layer.snap_m]
     rows = values["observation_uuid"]
     nulls = {name: rows - values[name] for name in names}
@@ -110,7 +110,7 @@ def write_photos(spark: SparkSession, scan: Scan, located: Located, config: Conf
     assert own_files.count_rows(scan.folder / "photos") == read["scanned"], "the scan must be whole"
     with spark_step(spark, "Matching photos"):
         matched = located.by_uuid.regroup(match, read_frames(spark, scan.folder / "photos"))
-        counts = add_counts(Grouping.by_key("photo_id", shuffle_tasks(spark)).regroup(write, matched))
+        counts = add_counts(Shuffle.by_key("photo_id", shuffle_tasks(spark)).regroup(write, matched))
     others = read["rows"] - read["malformed"] - counts.total()
     return {"malformed": read["malformed"], "observation_not_kept": others, **counts}
 

@@ -64,7 +64,7 @@ class PolygonJoin:
     def _ask_for_holders(self, part: int) -> Counter[str]:
         points = files.read_parquet(self.parts[part], PLACE)
         codes, questions = zip(*(locator.by_zone(points) for locator in self.locators), strict=True)
-        write_task(self.folder / "zoned", pl.concat(codes, how="horizontal"), part, **files.PASSING)
+        write_task(self.folder / "zoned", pl.concat(codes, how="horizontal"), part, **files.FOR_NEXT_STAGE)
         return self._save_questions("holders", part, list(questions))
 
     def _ask_for_distances(self, part: int) -> Counter[str]:
@@ -72,7 +72,7 @@ class PolygonJoin:
         codes = files.read_parquet(part_file(self.folder / "zoned", part))
         for locator, holders in zip(self.locators, self._answers("holders", part), strict=True):
             codes = locator.with_holders(codes, holders)
-        write_task(self.folder / "held", codes, part, **files.PASSING)
+        write_task(self.folder / "held", codes, part, **files.FOR_NEXT_STAGE)
         return self._save_questions("distances", part, [locator.snapping(points, codes) for locator in self.locators])
 
     def _save_questions(self, name: str, part: int, of_each_file: list[Iterator[pl.DataFrame]]) -> Counter[str]:
@@ -80,7 +80,7 @@ class PolygonJoin:
         for file, batches in enumerate(of_each_file):
             for number, questions in enumerate(batches):
                 whose = questions.with_columns(_part=pl.lit(part, pl.Int32), _file=pl.lit(file, pl.Int32))
-                write_task(self.folder / "questions" / name, whose, f"{part}-{file}-{number}", **files.PASSING)
+                write_task(self.folder / "questions" / name, whose, f"{part}-{file}-{number}", **files.FOR_NEXT_STAGE)
                 counts["questions"] += len(questions)
         return counts
 

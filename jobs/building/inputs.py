@@ -11,7 +11,7 @@ from divshift.config_file import keeping_regions
 from divshift.errors import InputError, Problems
 from divshift.identity import Decides, digest, settings
 from divshift.io.files import check_cache_writable
-from divshift.jobs.steps.manifest import release_keys
+from divshift.jobs.building.manifest import release_keys
 from divshift.udfs.building.observations import BASE_COLUMNS
 from divshift.udfs.layers.layers import Layers, describe_layers
 from divshift.udfs.sources.carried import GBIF_KEYS, check_carried

@@ -11,12 +11,12 @@ from upath import UPath
 from divshift.config import Config
 from divshift.errors import InputError
 from divshift.io.threads import in_background
-from divshift.jobs.spark.frames import Grouping, read_frames
+from divshift.jobs.auditing.background import with_years, write_background
+from divshift.jobs.auditing.usable_layers import UsableLayers
+from divshift.jobs.building.conditions import rules_of_places, tested_files
+from divshift.jobs.spark.frames import Shuffle, read_frames
 from divshift.jobs.spark.session import shuffle_tasks
 from divshift.jobs.spark.tasks import spark_step
-from divshift.jobs.steps.background import with_years, write_background
-from divshift.jobs.steps.conditions import rules_of_places, tested_files
-from divshift.jobs.steps.ground import Ground
 from divshift.query.database import Database
 from divshift.stats.audit import cells
 from divshift.stats.audit.climate import Climates
@@ -31,7 +31,7 @@ RECORDS_A_CELL, LEAST_CELLS, MOST_CELLS = 8, 20, 4000
 
 
 @dataclass(frozen=True)
-class Survey:
+class StudyArea:
     grid: Grid
     outline: pl.DataFrame
     visited: pl.DataFrame  # The counts of each cell that has records.
@@ -47,15 +47,15 @@ class Survey:
 
 
 def survey_area(
-    spark: SparkSession, database: Database, config: Config, ground: Ground, cut: Cut, folder: UPath
-) -> Survey:
+    spark: SparkSession, database: Database, config: Config, usable: UsableLayers, cut: Cut, folder: UPath
+) -> StudyArea:
     """Also writes `background` into the audit's folder."""
-    layers, table, work = ground.layers, folder / "background", folder / "work"
+    layers, table, work = usable.layers, folder / "background", folder / "work"
     joinables = in_background(Cut.joinables, cut)
     wanted = np.clip(database.manifest["rows"]["observations"] / RECORDS_A_CELL, LEAST_CELLS, MOST_CELLS)
     area: Area = (
         WithinRegions(cut.outline, layers.regions.snap_m, wanted, config.audit.cell_km)
-        if ground.is_bounded
+        if usable.is_bounded
         else AroundRecords(database, wanted, config.audit.cell_km)
     )
     visited = _count_visits(spark, database.release.table("observations"), area.grid)
@@ -63,13 +63,13 @@ def survey_area(
     if not write_background(spark, with_years(lattice.points, database), layers, joinables.result(), table, work):
         raise InputError(f"{config.regions.path}: no lattice point falls in so thin an area. Raise audit.points.")
 
-    rules = rules_of_places(spark, config, layers.types, with_regions=ground.is_bounded)
+    rules = rules_of_places(spark, config, layers.types, with_regions=usable.is_bounded)
     answers, place = tested_files(spark, table, rules, work / "background"), ["cell", "longitude", "latitude"]
     background = pl.concat(tested_rows(table, path, [*place, *layers.types]) for path in answers).sort(place)
     variables = [Variable.of(background[each.name], each.grain_m, area.grid.cell_m, config) for each in layers.others]
     of_climate = [each for each in variables if any(fnmatchcase(each.name, name) for name in config.audit.climate)]
     climates = Climates.of(background, of_climate)
-    return Survey(area.grid, area.outline(), visited, background, lattice.km2_each, rules, variables, climates)
+    return StudyArea(area.grid, area.outline(), visited, background, lattice.km2_each, rules, variables, climates)
 
 
 def _count_visits(spark: SparkSession, observations: UPath, grid: Grid) -> pl.DataFrame:
@@ -78,5 +78,5 @@ def _count_visits(spark: SparkSession, observations: UPath, grid: Grid) -> pl.Da
 
     with spark_step(spark, "Counting visits"):
         seen = read_frames(spark, observations, COLUMNS).map(sightings)
-        by_cell = Grouping.by_key("cell", shuffle_tasks(spark))
+        by_cell = Shuffle.by_key("cell", shuffle_tasks(spark))
         return pl.concat(by_cell.regroup(lambda _, rows: cells.count_cells(rows), seen).collect())

@@ -10,11 +10,11 @@ from upath import UPath
 
 from divshift.earth.space import Floats
 from divshift.io import files
-from divshift.jobs.spark.frames import Grouping, one_task_each
+from divshift.jobs.auditing.study_area import StudyArea
+from divshift.jobs.building.conditions import tested_files
+from divshift.jobs.spark.frames import Shuffle, one_task_each
 from divshift.jobs.spark.session import shuffle_tasks
 from divshift.jobs.spark.tasks import spark_step
-from divshift.jobs.steps.conditions import tested_files
-from divshift.jobs.steps.survey import Survey
 from divshift.stats.audit import observers, shares
 from divshift.stats.audit.records import COLUMNS, PARTY, VISIT, placed_within
 from divshift.stats.audit.subjects import Subject
@@ -37,12 +37,12 @@ class Tallies:
 
 
 def tally_records(
-    spark: SparkSession, release: Release, survey: Survey, subjects: Sequence[Subject], work: UPath
+    spark: SparkSession, release: Release, area: StudyArea, subjects: Sequence[Subject], work: UPath
 ) -> Tallies:
-    table, grid, layers = release.table("observations"), survey.grid, [each.name for each in survey.variables]
-    counted = [*subjects, *([survey.climates.subject] if survey.climates else [])]
-    in_area = pl.col("cell").is_in(pl.concat([survey.background["cell"], survey.visited["cell"]]).unique().implode())
-    is_placed = placed_within(min((each.grain_m for each in survey.variables), default=grid.cell_m))
+    table, grid, layers = release.table("observations"), area.grid, [each.name for each in area.variables]
+    counted = [*subjects, *([area.climates.subject] if area.climates else [])]
+    in_area = pl.col("cell").is_in(pl.concat([area.background["cell"], area.visited["cell"]]).unique().implode())
+    is_placed = placed_within(min((each.grain_m for each in area.variables), default=grid.cell_m))
     # A visit's number is a hash.
     is_drawn = DRAWS * SAMPLED_RECORDS / release.manifest["rows"]["observations"] > VISIT % DRAWS
 
@@ -51,16 +51,16 @@ def tally_records(
         records = records.with_columns(pl.when(in_area).then("cell"))
         drawn = records.filter(is_placed, is_drawn).cast({"region": pl.String})
         drawn = drawn.select("cell", "longitude", "latitude", "region", *layers, _visit=VISIT, _party=PARTY)
-        write_task(work / "visits", drawn, answers.stem, **files.PASSING)
+        write_task(work / "visits", drawn, answers.stem, **files.FOR_NEXT_STAGE)
         return shares.coded(records, counted)
 
     def count(task: int, codes: pl.DataFrame) -> Counts:
         return shares.tally(codes, counted), observers.tally_turnout(codes)
 
     with spark_step(spark, "Comparing records with the background"):
-        codes = one_task_each(spark, code, tested_files(spark, table, survey.rules, work / "observations"))
-        sums, turnout = Grouping.by_key("party", shuffle_tasks(spark)).regroup(count, codes).reduce(_added)
-    by_climate = sums.pop()[0] if survey.climates else None
+        codes = one_task_each(spark, code, tested_files(spark, table, area.rules, work / "observations"))
+        sums, turnout = Shuffle.by_key("party", shuffle_tasks(spark)).regroup(count, codes).reduce(_added)
+    by_climate = sums.pop()[0] if area.climates else None
     return Tallies(sums, by_climate, turnout, _one_a_visit(own_files.read_table(work / "visits")))
 
 

@@ -11,18 +11,18 @@ from divshift.udfs.layers.layers import Layers, open_regions
 
 
 @dataclass(frozen=True)
-class Ground:
+class UsableLayers:
     layers: Layers
     is_bounded: bool  # If not, its one region is the whole Earth.
     left_out: dict[str, str]  # The regions or entries that cannot be used, and why.
 
 
-def find_ground(release: Release) -> Ground:
+def usable_layers(release: Release) -> UsableLayers:
     config, others, left_out = release.config(), list[Layer](), dict[str, str]()
     regions, is_bounded = open_regions(Regions(path=None)), False
     if "observations_in_train_and_test" in release.manifest:
         why = "an imported release has its values, but not its files"
-        return Ground(Layers(*regions, []), False, dict.fromkeys(["regions", *config.layers], why))
+        return UsableLayers(Layers(*regions, []), False, dict.fromkeys(["regions", *config.layers], why))
     try:
         if config.regions.path:
             check_as_built(release, (own := open_regions(config.regions))[0])
@@ -36,4 +36,4 @@ def find_ground(release: Release) -> Ground:
             others += layers_as_built(release, entry)
         except InputError as error:
             left_out[entry] = first_line(error)
-    return Ground(Layers(*regions, others), is_bounded, left_out)
+    return UsableLayers(Layers(*regions, others), is_bounded, left_out)

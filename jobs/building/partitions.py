@@ -8,10 +8,10 @@ from upath import UPath
 
 from divshift.config import Config, Partition
 from divshift.io import files
-from divshift.jobs.spark.frames import Grouping, add_counts, one_task_each
+from divshift.jobs.building.conditions import check_names_differ, tested_files
+from divshift.jobs.spark.frames import Shuffle, add_counts, one_task_each
 from divshift.jobs.spark.session import shuffle_tasks
 from divshift.jobs.spark.tasks import spark_step
-from divshift.jobs.steps.conditions import check_names_differ, tested_files
 from divshift.store import Draft, own_files
 from divshift.store.schemas import PARTITIONS, UNLABELLED
 from divshift.udfs.building import partitions
@@ -37,7 +37,7 @@ def write_partitions(spark: SparkSession, config: Config, draft: Draft, has_phot
         by_rule = Counter[str]()
         if paths := tested_files(spark, draft.table("observations"), rules, tested):
             both = one_task_each(spark, read, paths + own_files.parquet_files(draft.table("photos")))
-            by_rule = add_counts(Grouping.by_key("species_id", shuffle_tasks(spark)).regroup_tables(write, both))
+            by_rule = add_counts(Shuffle.by_key("species_id", shuffle_tasks(spark)).regroup_tables(write, both))
         return finish_partitions(by_rule, config.partitions, config, draft)
 
 

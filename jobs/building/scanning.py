@@ -13,8 +13,8 @@ from divshift import progress
 from divshift.errors import InputError
 from divshift.io import files
 from divshift.io.threads import in_background
+from divshift.jobs.building.inputs import Inputs
 from divshift.jobs.spark.tasks import run_tasks
-from divshift.jobs.steps.inputs import Inputs
 from divshift.store import Store, own_files
 from divshift.store.markers import write_marker
 from divshift.udfs.layers.cover import Cover

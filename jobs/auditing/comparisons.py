@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from divshift.config import Config, Partition
-from divshift.jobs.steps.survey import Survey
+from divshift.jobs.auditing.study_area import StudyArea
 from divshift.query.database import Database
 from divshift.stats.audit import subjects
 from divshift.stats.audit.records import LAYER_M
@@ -23,11 +23,11 @@ def of_records(database: Database, config: Config) -> Iterator[Subject]:
         yield subjects.of_taxa(species)
 
 
-def of_ground(survey: Survey) -> Iterator[Subject]:
-    background, variables, cell_m = survey.background, survey.variables, survey.grid.cell_m
+def of_area(area: StudyArea) -> Iterator[Subject]:
+    background, variables, cell_m = area.background, area.variables, area.grid.cell_m
     if (regions := background["region"].n_unique()) > 1:
-        yield subjects.of_regions(background, (survey.km2 / regions) ** 0.5 * 1000)
-    for column, (name, rule) in survey.rules.items():
+        yield subjects.of_regions(background, (area.km2 / regions) ** 0.5 * 1000)
+    for column, (name, rule) in area.rules.items():
         words = set(re.findall(r"\w+", f"{rule.where} {rule.each}".lower()))
         grain_m = min((each.grain_m for each in variables if each.name.lower() in words), default=min(cell_m, LAYER_M))
         yield from subjects.of_partitions(background, name, _member(column, name, rule), grain_m)

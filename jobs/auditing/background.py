@@ -8,8 +8,8 @@ from pyspark.sql import SparkSession
 from upath import UPath
 
 from divshift.io import files
+from divshift.jobs.building.polygon_join import PolygonJoin
 from divshift.jobs.spark.tasks import run_tasks, spark_step
-from divshift.jobs.steps.polygon_join import PolygonJoin
 from divshift.query.database import Database
 from divshift.udfs.building.writing import part_file, write_by_region, write_task
 from divshift.udfs.layers.layers import Layers, with_values
@@ -41,7 +41,7 @@ def write_background(
         # In bands of latitude, as rasters are stored.
         bands = list(points.sort("latitude", descending=True).iter_slices(-(-len(points) // tasks)))
         for number, band in enumerate(bands):
-            write_task(work / "lattice", band, number, **files.PASSING)
+            write_task(work / "lattice", band, number, **files.FOR_NEXT_STAGE)
         parts = [part_file(work / "lattice", number) for number in range(len(bands))]
         join = PolygonJoin.of(parts, joinables, work / "polygons")
         join.run(spark)

@@ -16,13 +16,13 @@ from divshift.config import Config, Partition
 from divshift.errors import InputError
 from divshift.identity import Decides
 from divshift.io import files
+from divshift.jobs.building import tables
+from divshift.jobs.building.manifest import Facts, describe_release, release_keys
+from divshift.jobs.building.partitions import finish_partitions
+from divshift.jobs.building.reuse import reused_release
 from divshift.jobs.spark import parquet
 from divshift.jobs.spark.session import ROWS_PER_TASK, sized_for, spark_session
 from divshift.jobs.spark.tasks import for_each_task, run_tasks, spark_step
-from divshift.jobs.steps import stages
-from divshift.jobs.steps.manifest import Facts, describe_release, release_keys
-from divshift.jobs.steps.partitions import finish_partitions
-from divshift.jobs.steps.reuse import reused_release
 from divshift.store import Draft, Release, Store, own_files
 from divshift.store.jobs import job
 from divshift.store.publishing import make_current
@@ -105,7 +105,7 @@ def _write_tables(rows: DataFrame, names: list[str], config: Config, draft: Draf
     split = F.col(split_column(names.index("random"))) if "random" in names else F.lit(None).cast("string")
     observations = firsts.drop("species").withColumns({"split": split, "labelled": F.col("label").isNotNull()})
     for_each_task(observations, locate)
-    written = stages.write_observations(rows.sparkSession, draft.work / "located", config, layers, None, draft)
+    written = tables.write_observations(rows.sparkSession, draft.work / "located", config, layers, None, draft)
     kept, nulls = written.rows, written.nulls
 
     splits = [split_column(number) for number in range(len(names))]
@@ -117,7 +117,7 @@ def _write_tables(rows: DataFrame, names: list[str], config: Config, draft: Draf
     members = photos.where("NOT contested").select("photo_id", "observation_uuid", "species_id", *splits)
     sizes = finish_partitions(for_each_task(members, assign), rules, config, draft)
 
-    stages.write_funnel(Counter(rows=kept, kept=kept), draft)
+    tables.write_funnel(Counter(rows=kept, kept=kept), draft)
     distinct = own_files.count_rows(draft.table("photos"))
     fates = {
         "malformed": counts["photos.malformed"],

@@ -15,7 +15,7 @@ from divshift.udfs.photos.fetch import is_http
 from divshift.udfs.photos.paths import photo_paths
 from divshift.upkeep.photo_counts import PhotoCounts
 
-PASSING = (Status.UNAVAILABLE.value, Status.GIVEN_UP.value, Status.NOT_ALLOWED.value, Status.WITHDRAWN.value)
+ASKED_AGAIN = (Status.UNAVAILABLE.value, Status.GIVEN_UP.value, Status.NOT_ALLOWED.value, Status.WITHDRAWN.value)
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,8 @@ class Fetch:
         # Looking in a folder again costs nothing, and the file may have been put there since.
         if self.retry or not is_http(source):
             return f"status != '{Status.OK}'"
-        return (
-            f"status != '{Status.OK}' AND (status IN {PASSING} OR md5(source) != '{md5(source.encode()).hexdigest()}')"
-        )
+        from_elsewhere = f"md5(source) != '{md5(source.encode()).hexdigest()}'"
+        return f"status != '{Status.OK}' AND (status IN {ASKED_AGAIN} OR {from_elsewhere})"
 
     def counted(self, this: Job, statuses: Counter[str], outage: str | None) -> PhotoCounts:
         """Also fills in the job's row."""

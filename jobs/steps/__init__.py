@@ -1,1 +1,0 @@
-"""The steps of the jobs, most of them DataFrame transforms."""
