@@ -52,7 +52,7 @@ def _check(path: Place, overrides: Sequence[str]) -> Iterator[str]:
 
 
 def _check_spark(config: Config, layers: Layers | None) -> Iterator[str]:
-    with spark_session(config, None) as spark:
+    with spark_session(config.spark, None) as spark:
         enable_sedona(spark)
         yield f"Spark {spark.version} with Sedona"
         if layers:

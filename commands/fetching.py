@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from dataclasses import replace
+from divshift.jobs.fetching.differences import write_differences
+from divshift.jobs.fetching.fetch import fetch_and_pack
+from divshift.jobs.fetching.workers import ThisProcess
 from divshift.io.files import Place
 from divshift.store import Store, jobs
 from divshift.upkeep.photo_counts import PhotoCounts
@@ -21,12 +25,13 @@ def photos(
     spark: SparkSession | None = None,
 ) -> PhotoCounts:
     """Fetch the photos that a release lacks, and pack them. Unless the counts are `complete`, run it again."""
-    with jobs.job(opened := Store(store), "photos"):
+    opened = Store(store)
+    with jobs.job(opened, "photos"):
         wanting = opened.release(release) if release else opened.current_or_first()
+        config = wanting.config(overrides)
         if wanting.is_shared:
-            from divshift.jobs.shared_photos import fetch_shared
-
-            return fetch_shared(wanting, wanting.config(overrides), retry)
+            counted = fetch_and_pack(wanting, config, retry, ThisProcess())
+            return replace(counted, differences=write_differences(wanting, config.photos.size))
         from divshift.jobs.photos import photos as photos_job
 
-        return photos_job(wanting, wanting.config(overrides), retry, spark)
+        return photos_job(wanting, config, retry, spark)

@@ -1,6 +1,6 @@
 """From a release to its audit: how its records differ from the area, the days and the species that were there.
 
-spark-submit jobs/audit.py [FILE] --store STORE
+divshift submit MASTER -- audit [FILE] --store STORE
 """
 
 import sys
@@ -19,7 +19,8 @@ from divshift.jobs.auditing import comparisons, tables
 from divshift.jobs.auditing.study_area import survey_area
 from divshift.jobs.auditing.tallies import tally_records
 from divshift.jobs.auditing.usable_layers import UsableLayers, usable_layers
-from divshift.jobs.spark.session import ROWS_PER_TASK, enable_sedona, sized_for, spark_session
+from divshift.jobs.spark.session import enable_sedona, spark_session
+from divshift.jobs.spark.sizing import sized_for
 from divshift.query.database import Database
 from divshift.stats.audit.conclusions import conclude
 from divshift.stats.audit.effort import fit_effort
@@ -36,7 +37,8 @@ def audit(release: Release, config: Config, spark: SparkSession | None = None) -
     release.require_places("an audit")
     with job(release.store, "audit") as this:
         this.note(release)
-        key = _key(release, config, usable := usable_layers(release))
+        usable = usable_layers(release)
+        key = _key(release, config, usable)
         if not (found := release.audits.find(key)):
             with release.audits.draft(key) as folder:
                 found = release.audits.finish(folder, _audit_into(folder, release, config, usable, spark))
@@ -48,7 +50,8 @@ def audit(release: Release, config: Config, spark: SparkSession | None = None) -
 
 
 def _key(release: Release, config: Config, usable: UsableLayers) -> str:
-    borrowed = [own.water for own in config.layers.values()], config.study.min_observers, config.study.land_use_layer
+    water = [layer.water for layer in config.layers.values()]
+    borrowed = [water, config.study.min_observers, config.study.land_use_layer]
     return digest(divshift.__version__, release.tables_key, settings(config, Decides.AUDIT), borrowed, usable.left_out)
 
 
@@ -56,17 +59,18 @@ def _audit_into(
     folder: UPath, release: Release, config: Config, usable: UsableLayers, spark: SparkSession | None
 ) -> dict[str, Any]:
     """Writes the tables, and returns the other facts."""
-    database, rows = Database(release), release.manifest["rows"]["observations"]
+    database = Database(release)
+    rows = release.manifest["rows"]["observations"]
     cut = in_background(Layers.cut, usable.layers)  # While the JVM starts.
-    with spark_session(config, release.store, spark, brief=True) as spark, sized_for(spark, rows, ROWS_PER_TASK):
+    with spark_session(config.spark, release.store, spark, brief=True) as spark, sized_for(spark, rows):
         enable_sedona(spark)
         area = survey_area(spark, database, config, usable, cut.result(), folder)
-        subjects = [*comparisons.of_records(database, config), *comparisons.of_area(area)]
+        subjects = [*comparisons.of_records(database, config.events), *comparisons.of_area(area)]
         tallies = tally_records(spark, release, area, subjects, folder / "work")
     with progress.step("Modelling effort", minor=True):
         effort = fit_effort(area.background, tallies.visits, area.variables, area.grid.width)
     conclusions = conclude(subjects, tallies.sums, tallies.turnout, effort, config.study.min_observers)
-    tables.write_tables(folder, area, tallies, conclusions, config)
+    tables.write_tables(folder, area, tallies, conclusions, config.audit)
     return tables.facts_of(database, area) | {
         "bounded": usable.is_bounded,
         "left_out": usable.left_out,

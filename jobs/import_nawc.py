@@ -1,6 +1,6 @@
 """Makes a release of the published DivShift-NAWC table, with the splits that it came with.
 
-spark-submit jobs/import_nawc.py divshift_nawc.csv --store STORE
+divshift submit MASTER -- import-nawc divshift_nawc.csv --store STORE
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Makes a release of PlantCLEF's folder of images and XML, split by observation.
 
-spark-submit jobs/import_plantclef.py FOLDER --store STORE
+divshift submit MASTER -- import-plantclef FOLDER --store STORE
 """
 
 import sys

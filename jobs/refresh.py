@@ -1,6 +1,6 @@
 """Brings a store up to the newest dump. The old release stays current until the new one is sound and has its photos.
 
-spark-submit jobs/refresh.py CONFIG --store STORE
+divshift submit MASTER -- refresh CONFIG --store STORE
 """
 
 import sys

@@ -23,6 +23,7 @@ def scan(path, folder, *settings):
         config.source, config.filters, Cover.everywhere(), date.today(), files.locate(folder) / files.unique_name()
     )
     counts = source.scan(plan, lambda work, items: total(map(work, items)))
+    counts.update(source.scan_photos(plan, lambda work, items: total(map(work, items)), counts))
     check_scan(plan, counts)
     for table in ("observations", "photos"):
         for raw in plan.raw_files(table):

@@ -54,6 +54,7 @@ _PATHS = (
     rf"audits/{RELEASE}/{ATTEMPT}/(?P<audited>{_AUDIT_TABLE})/(?P=audited)\.parquet",
     rf"reports/{RELEASE}/(report\.html|ranges/{_RANGE}\.tif|tables/(?P<table>{_NAME}))",
     rf"(photos/{_SIZE}|cache/checksums/{_SIZE}|cache/unsettled/{RANDOM})/{_FETCHED}",
+    rf"cache/unsettled/{RANDOM}/(failures/{_FETCHED}|(wanted|batches)/{_PART}|(running|called_off)\.json)",
     rf"runs/{DIGEST}/(run\.json|(photos|evidence|validation)\.parquet)",
     rf"runs/{DIGEST}/(epoch-\d{{3,}}(-optimiser)?|examples|likeness)\.safetensors",
     rf"(epochs|predictions/{DIGEST}|(results|group_results|ranks)/{RELEASE})/{DIGEST}\.parquet",

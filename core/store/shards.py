@@ -75,8 +75,11 @@ def write_shard(path: UPath, photos: pa.Table, synced: bool = False) -> None:
 
 def byte_ranges(path: UPath) -> dict[int, tuple[int, int]]:
     """The offset and length of each photo in a shard's file, which holds the images whole and in order."""
-    ranges, end, whole = {}, 0, path.read_bytes()
+    whole = path.read_bytes()
+    ranges = {}
+    end = 0
     for photo_id, image in files.read_parquet(path).iter_rows():
         start = whole.index(image, end)
-        ranges[photo_id], end = (start, len(image)), start + len(image)
+        ranges[photo_id] = (start, len(image))
+        end = start + len(image)
     return ranges

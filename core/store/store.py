@@ -101,6 +101,11 @@ class Store:
             self.release()  # It says what is lacking.
 
     def check_writable(self) -> None:
+        if not (files.is_local(self.root) or self.root.protocol == "s3"):
+            raise InputError(
+                f"{self.root}: a release is made current by a conditional write, which DivShift can do only on a "
+                "disk or on S3. Give --store an s3:// address, or a folder that every executor has mounted."
+            )
         if found := WILDCARDS.search(self.root.path):
             raise InputError(f"{self.root}: a store's path cannot hold {found[0]}. Move it, or choose another --store.")
         if self.root.is_file():

@@ -11,20 +11,22 @@ from divshift.query.database import Database
 from divshift.stats.audit import subjects
 from divshift.stats.audit.records import LAYER_M
 from divshift.stats.audit.subjects import Subject
-from divshift.udfs.building.observations import during
+from divshift.udfs.building.observations import Events, during
 
 
-def of_records(database: Database, config: Config) -> Iterator[Subject]:
-    """Those that need no place."""
+def of_records(database: Database, events: Events) -> Iterator[Subject]:
+    """Give the subjects that need no place: the times and the taxa."""
     first, last = database.frame("SELECT min(observed_on), max(observed_on) FROM observations").row(0)
     if first:
-        yield from subjects.of_time(first, last, {name: during(spans) for name, spans in config.events.items()})
+        yield from subjects.of_time(first, last, {name: during(spans) for name, spans in events.items()})
     if len(species := database.frame("SELECT species_id, family FROM species WHERE family IS NOT NULL")):
         yield subjects.of_taxa(species)
 
 
 def of_area(area: StudyArea) -> Iterator[Subject]:
-    background, variables, cell_m = area.background, area.variables, area.grid.cell_m
+    background = area.background
+    variables = area.variables
+    cell_m = area.grid.cell_m
     if (regions := background["region"].n_unique()) > 1:
         yield subjects.of_regions(background, (area.km2 / regions) ** 0.5 * 1000)
     for column, (name, rule) in area.rules.items():
@@ -36,9 +38,7 @@ def of_area(area: StudyArea) -> Iterator[Subject]:
 
 
 def _member(column: str, name: str, rule: Partition) -> pl.Expr:
-    """From the columns in which Spark answered."""
-    meets, named = (
-        pl.lit(True) if rule.takes_all else pl.col(column),
-        pl.col(f"{column}_name") if rule.each else pl.lit(name),
-    )
+    """Name the partition that a row is in, from the columns in which Spark tested the rule. It is "" for none."""
+    meets = pl.lit(True) if rule.takes_all else pl.col(column)
+    named = pl.col(f"{column}_name") if rule.each else pl.lit(name)
     return pl.when(meets).then(named).when(~meets).then(pl.lit(""))

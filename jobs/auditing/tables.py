@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 from upath import UPath
 
-from divshift.config import Config
+from divshift.config import AuditConfig
 from divshift.io import files
 from divshift.jobs.auditing.study_area import StudyArea
 from divshift.jobs.auditing.tallies import Tallies
@@ -23,12 +23,14 @@ BANDS = ["records", "visits", "observers", "richness", "estimated_richness", "co
 CELL_COLUMNS = ["cell", "grid_row", "grid_column", "longitude", "latitude", "area_km2"]
 
 
-def write_tables(folder: UPath, area: StudyArea, tallies: Tallies, conclusions: Conclusions, config: Config) -> None:
-    climates, is_new = pl.DataFrame(schema=CLIMATES), pl.lit(False)
+def write_tables(folder: UPath, area: StudyArea, tallies: Tallies, conclusions: Conclusions, settings: AuditConfig) -> None:
+    climates = pl.DataFrame(schema=CLIMATES)
+    is_new = pl.lit(False)
     if area.climates and tallies.by_climate is not None:
-        climates, is_new = area.climates.table(tallies.by_climate), area.climates.lacks(tallies.by_climate)
+        climates = area.climates.table(tallies.by_climate)
+        is_new = area.climates.lacks(tallies.by_climate)
     cells = _cells(area, is_new)
-    gaps = rank_gaps(cells, area.grid.cell_m, config.audit.gaps)
+    gaps = rank_gaps(cells, area.grid.cell_m, settings.gaps)
     for name, rows in {"shares": conclusions.shares, "effort": conclusions.effort, "climates": climates}.items():
         files.write_parquet(folder / name / f"{name}.parquet", rows)
     write_points(folder / "gaps" / "gaps.parquet", gaps)
@@ -43,7 +45,8 @@ def write_tables(folder: UPath, area: StudyArea, tallies: Tallies, conclusions: 
 
 def facts_of(database: Database, area: StudyArea) -> dict[str, Any]:
     """The area, and what became of each record on its map."""
-    grain_m, mapped = max(area.grid.cell_m, FINEST_M), int(area.visited["records"].sum())
+    grain_m = max(area.grid.cell_m, FINEST_M)
+    mapped = int(area.visited["records"].sum())
     query = "SELECT count(*), count_if(positional_accuracy > ?), count(positional_accuracy) FROM observations"
     records, coarse, stated = (int(count or 0) for count in database.frame(query, [grain_m]).row(0))
     return {

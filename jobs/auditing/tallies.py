@@ -13,7 +13,7 @@ from divshift.io import files
 from divshift.jobs.auditing.study_area import StudyArea
 from divshift.jobs.building.conditions import tested_files
 from divshift.jobs.spark.frames import Shuffle, one_task_each
-from divshift.jobs.spark.session import shuffle_tasks
+from divshift.jobs.spark.sizing import task_count
 from divshift.jobs.spark.tasks import spark_step
 from divshift.stats.audit import observers, shares
 from divshift.stats.audit.records import COLUMNS, PARTY, VISIT, placed_within
@@ -23,7 +23,8 @@ from divshift.udfs.audit.area import with_cells
 from divshift.udfs.building.partitions import tested_rows
 from divshift.udfs.building.writing import write_task
 
-SAMPLED_RECORDS, DRAWS = 300_000, 1 << 32
+SAMPLED_RECORDS = 300_000
+DRAWS = 1 << 32
 
 Counts = tuple[list[Floats], Counter[int]]
 
@@ -39,19 +40,25 @@ class Tallies:
 def tally_records(
     spark: SparkSession, release: Release, area: StudyArea, subjects: Sequence[Subject], work: UPath
 ) -> Tallies:
-    table, grid, layers = release.table("observations"), area.grid, [each.name for each in area.variables]
-    counted = [*subjects, *([area.climates.subject] if area.climates else [])]
-    in_area = pl.col("cell").is_in(pl.concat([area.background["cell"], area.visited["cell"]]).unique().implode())
-    is_placed = placed_within(min((each.grain_m for each in area.variables), default=grid.cell_m))
-    # A visit's number is a hash.
-    is_drawn = DRAWS * SAMPLED_RECORDS / release.manifest["rows"]["observations"] > VISIT % DRAWS
+    table = release.table("observations")
+    rows = release.manifest["rows"]["observations"]
+    grid = area.grid
+    layers = [each.name for each in area.variables]
+    counted = [*subjects, area.climates.subject] if area.climates else list(subjects)
+    cells = pl.concat([area.background["cell"], area.visited["cell"]]).unique()
+    in_area = pl.col("cell").is_in(cells.implode())
+    finest_grain_m = min((each.grain_m for each in area.variables), default=grid.cell_m)
+    is_placed = placed_within(finest_grain_m)
+    # A visit's number is a hash, so its last bits draw whole visits at random.
+    sampled_share = SAMPLED_RECORDS / rows
+    is_drawn = (VISIT % DRAWS).lt(sampled_share * DRAWS)
 
-    def code(answers: UPath) -> pl.DataFrame:
-        records = with_cells(tested_rows(table, answers, [*COLUMNS, *layers]), grid)
+    def code(tested: UPath) -> pl.DataFrame:
+        records = with_cells(tested_rows(table, tested, [*COLUMNS, *layers]), grid)
         records = records.with_columns(pl.when(in_area).then("cell"))
         drawn = records.filter(is_placed, is_drawn).cast({"region": pl.String})
         drawn = drawn.select("cell", "longitude", "latitude", "region", *layers, _visit=VISIT, _party=PARTY)
-        write_task(work / "visits", drawn, answers.stem, **files.FOR_NEXT_STAGE)
+        write_task(work / "visits", drawn, tested.stem, **files.FOR_NEXT_STAGE)
         return shares.coded(records, counted)
 
     def count(task: int, codes: pl.DataFrame) -> Counts:
@@ -59,13 +66,16 @@ def tally_records(
 
     with spark_step(spark, "Comparing records with the background"):
         codes = one_task_each(spark, code, tested_files(spark, table, area.rules, work / "observations"))
-        sums, turnout = Shuffle.by_key("party", shuffle_tasks(spark)).regroup(count, codes).reduce(_added)
+        sums, turnout = Shuffle.by_key("party", task_count(spark, rows)).regroup(count, codes).reduce(_added)
     by_climate = sums.pop()[0] if area.climates else None
     return Tallies(sums, by_climate, turnout, _one_a_visit(own_files.read_table(work / "visits")))
 
 
 def _added(first: Counts, second: Counts) -> Counts:
-    return [ours + theirs for ours, theirs in zip(first[0], second[0], strict=True)], first[1] + second[1]
+    first_sums, first_turnout = first
+    second_sums, second_turnout = second
+    sums = [ours + theirs for ours, theirs in zip(first_sums, second_sums, strict=True)]
+    return sums, first_turnout + second_turnout
 
 
 def _one_a_visit(records: pl.DataFrame) -> pl.DataFrame:

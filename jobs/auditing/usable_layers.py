@@ -18,15 +18,20 @@ class UsableLayers:
 
 
 def usable_layers(release: Release) -> UsableLayers:
-    config, others, left_out = release.config(), list[Layer](), dict[str, str]()
-    regions, is_bounded = open_regions(Regions(path=None)), False
+    config = release.config()
+    others = list[Layer]()
+    left_out = dict[str, str]()
+    regions = open_regions(Regions(path=None))
+    is_bounded = False
     if "observations_in_train_and_test" in release.manifest:
         why = "an imported release has its values, but not its files"
         return UsableLayers(Layers(*regions, []), False, dict.fromkeys(["regions", *config.layers], why))
     try:
         if config.regions.path:
-            check_as_built(release, (own := open_regions(config.regions))[0])
-            regions, is_bounded = own, True
+            layer, kept_codes = open_regions(config.regions)
+            check_as_built(release, layer)
+            regions = (layer, kept_codes)
+            is_bounded = True
     except InputError as error:
         left_out["regions"] = first_line(error)
     for entry in config.layers:

@@ -32,7 +32,8 @@ def check_conditions(spark: SparkSession, config: Config, layer_types: dict[str,
     """Have Spark check every partition's rule against the columns that `observations` will have."""
     types = BASE_COLUMNS | GBIF_KEYS | dict.fromkeys(carried_names(config.source).values(), "string")
     types |= dict.fromkeys(config.events, "boolean")
-    empty, problems = _empty(spark, types, layer_types), Problems()
+    empty = _empty(spark, types, layer_types)
+    problems = Problems()
     for name, rule in config.partitions.items():
         with problems, _unlogged():
             _check_condition(empty, name, rule)
@@ -48,7 +49,8 @@ def rules_of_places(
 ) -> Rules:
     """The rules that ask only where a point is, less that of the regions themselves."""
     known = ["longitude", "latitude", *(["region"] if with_regions else [])]
-    empty, rules = _empty(spark, {name: BASE_COLUMNS[name] for name in known}, layer_types), {}
+    empty = _empty(spark, {name: BASE_COLUMNS[name] for name in known}, layer_types)
+    rules = {}
     for column, (name, rule) in rule_columns(config.partitions).items():
         if not (rule.sampler or (rule.takes_all and rule.each in (None, "region"))):
             with suppress(InputError), _unlogged():
@@ -84,7 +86,7 @@ def _with_conditions(observations: DataFrame, rules: Rules) -> DataFrame:
 
 
 def tested_files(spark: SparkSession, table: UPath, rules: Rules, folder: UPath) -> list[UPath]:
-    """Spark's answers for a table that is partitioned by region. No file is empty."""
+    """Have Spark test the rules on a table that is partitioned by region, and list its files that have rows."""
     _write_tested(parquet.read(spark, table, "region"), rules, folder)
     return [path for path in own_files.parquet_files(folder) if files.footer(path).num_rows]
 

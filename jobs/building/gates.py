@@ -93,7 +93,8 @@ def _contents(new: Release, old: Release, limit: float, has_shrunk: bool) -> Ite
 
 def _reconfigured(new: Release, old: Release) -> set[str]:
     """Find the columns that a change of the config decides anew, as when an event gains this year's dates."""
-    now, before = new.config(), old.config()
+    now = new.config()
+    before = old.config()
 
     def deciding(section: object) -> object:
         return section and settings(section, Decides.SCAN, Decides.OBSERVATIONS)
@@ -166,6 +167,7 @@ def _partitions(new: Release, old: Release, config: Config) -> Iterator[str]:
 def _nulls(new: Release, old: Release, limit: float) -> Iterator[str]:
     rows, rows_before = (each.manifest["rows"]["observations"] for each in (new, old))
     for name in (name for name in new.manifest["layers"] if name in old.manifest["layers"]):
-        now, before = new.manifest["layers"][name] / rows, old.manifest["layers"][name] / rows_before
+        now = new.manifest["layers"][name] / rows
+        before = old.manifest["layers"][name] / rows_before
         if now - before > limit + sqrt(1 / rows):
             yield f"the layer {name} has no value at {now:.1%} of the observations, up from {before:.1%}"

@@ -12,16 +12,19 @@ from upath import UPath
 
 import divshift
 from divshift import identity
-from divshift.config import Config, Partition
+from divshift.config import Config, Partition, Split
 from divshift.errors import InputError
 from divshift.identity import Decides
 from divshift.io import files
-from divshift.jobs.building import tables
+from divshift.jobs.building.funnel import write_funnel
+from divshift.jobs.building.observations import write_observations
+from divshift.jobs.building.small_files import gather_small_files
+from divshift.jobs.spark.sizing import sized_for, task_count
 from divshift.jobs.building.manifest import Facts, describe_release, release_keys
 from divshift.jobs.building.partitions import finish_partitions
 from divshift.jobs.building.reuse import reused_release
 from divshift.jobs.spark import parquet
-from divshift.jobs.spark.session import ROWS_PER_TASK, sized_for, spark_session
+from divshift.jobs.spark.session import spark_session
 from divshift.jobs.spark.tasks import for_each_task, run_tasks, spark_step
 from divshift.store import Draft, Release, Store, own_files
 from divshift.store.jobs import job
@@ -29,7 +32,7 @@ from divshift.store.publishing import make_current
 from divshift.udfs.building.observations import SPECIES_COLUMNS
 from divshift.udfs.building.partitions import rule_columns, write_partitions
 from divshift.udfs.building.splits import split_key, split_of
-from divshift.udfs.building.writing import write_task
+from divshift.udfs.building.writing import PartitionedTable, write_task
 from divshift.udfs.layers.cover import Cover
 from divshift.udfs.layers.polygons.layer import PolygonLayer
 from divshift.udfs.sources.scan import ScanPlan, check_scan, save_malformed
@@ -48,19 +51,18 @@ def _imported(source: FinishedSource, config: Config, store: Store, spark: Spark
     source.check()
     inputs = identity.contents(source.files())
     deciding = identity.settings(config, Decides.SCAN, Decides.OBSERVATIONS)
-    origin = release_keys(identity.digest(divshift.__version__, *inputs.values(), deciding), config) | {
-        "inputs": inputs
-    }
+    observations_key = identity.digest(divshift.__version__, *inputs.values(), deciding)
+    origin = release_keys(observations_key, config) | {"inputs": inputs}
     if reused := reused_release(store, config, origin):
         return reused
-    with store.draft() as draft, spark_session(config, store, spark) as spark:
+    with store.draft() as draft, spark_session(config.spark, store, spark) as spark:
         with spark_step(spark, "Reading the table"):
             plan = ScanPlan(config.source, config.filters, Cover.everywhere(), datetime.now(UTC).date(), draft.work)
             counts = source.scan(plan, partial(run_tasks, spark))
             check_scan(plan, counts)
             save_malformed(plan, draft.table("malformed"))
-        with spark_step(spark, "Writing the release"), sized_for(spark, counts["photos.rows"], ROWS_PER_TASK):
-            run_tasks(spark, partial(_split_if_unsplit, config), plan.raw_files("photos"))
+        with spark_step(spark, "Writing the release"), sized_for(spark, counts["photos.rows"]):
+            run_tasks(spark, partial(_split_if_unsplit, config.split), plan.raw_files("photos"))
             facts = _write_tables(
                 parquet.read(spark, plan.raw_folder("photos")), source.partitions(), config, draft, counts
             )
@@ -76,22 +78,25 @@ def count_leaks(partitions: DataFrame) -> dict[str, int]:
     return dict(sorted(map(tuple, both.groupBy("name").agg(F.count_if("both")).collect())))
 
 
-def _split_if_unsplit(config: Config, path: UPath) -> Counter[str]:
+def _split_if_unsplit(rule: Split, path: UPath) -> Counter[str]:
     if split_column(0) not in (rows := files.read_parquet(path)).columns:
-        split = split_of(rows, split_key(config.split), config.split).cast(pl.String)
+        split = split_of(rows, split_key(rule), rule).cast(pl.String)
         files.write_parquet(path, rows.with_columns(split.alias(split_column(0))))
     return Counter()
 
 
 def _write_tables(rows: DataFrame, names: list[str], config: Config, draft: Draft, counts: Counter[str]) -> Facts:
-    layers, rules = list(config.layers), dict.fromkeys(names, Partition())
+    spark = rows.sparkSession
+    layers = list(config.layers)
+    rules = dict.fromkeys(names, Partition())
+    partitions = PartitionedTable.of(draft, "partitions", task_count(spark, counts["photos.rows"]))
 
     def locate(firsts: pa.Table, task: int) -> Counter[str]:
         write_task(draft.work / "located", pl.DataFrame(firsts), task)
         return Counter()
 
     def assign(members: pa.Table, task: int) -> Counter[str]:
-        return write_partitions(draft.table("partitions"), rule_columns(rules), pl.DataFrame(members), task)
+        return write_partitions(partitions, rule_columns(rules), pl.DataFrame(members), task)
 
     species = _species(rows)
     parquet.write(species.select(SPECIES_COLUMNS), draft.table("species"))
@@ -105,19 +110,22 @@ def _write_tables(rows: DataFrame, names: list[str], config: Config, draft: Draf
     split = F.col(split_column(names.index("random"))) if "random" in names else F.lit(None).cast("string")
     observations = firsts.drop("species").withColumns({"split": split, "labelled": F.col("label").isNotNull()})
     for_each_task(observations, locate)
-    written = tables.write_observations(rows.sparkSession, draft.work / "located", config, layers, None, draft)
-    kept, nulls = written.rows, written.nulls
+    written = write_observations(spark, draft.work / "located", config.events, layers, None, draft)
+    kept = written.rows
 
     splits = [split_column(number) for number in range(len(names))]
-    role, photo = F.to_json(F.struct("species_id", *splits)), Window.partitionBy("photo_id")
+    role = F.to_json(F.struct("species_id", *splits))
+    photo = Window.partitionBy("photo_id")
     photos = rows.withColumn("contested", F.min(role).over(photo) != F.max(role).over(photo))
     photos = _first_of_each(photos, "photo_id", "observation_uuid")
     columns = ["photo_id", "observation_uuid", "extension", "license", "attribution", "species_id", "contested", "path"]
     parquet.write(photos.select(columns), draft.table("photos"))
     members = photos.where("NOT contested").select("photo_id", "observation_uuid", "species_id", *splits)
-    sizes = finish_partitions(for_each_task(members, assign), rules, config, draft)
+    by_rule = for_each_task(members, assign)
+    gather_small_files(spark, partitions)
+    sizes = finish_partitions(by_rule, rules, config, draft)
 
-    tables.write_funnel(Counter(rows=kept, kept=kept), draft)
+    write_funnel(Counter(rows=kept, kept=kept), draft)
     distinct = own_files.count_rows(draft.table("photos"))
     fates = {
         "malformed": counts["photos.malformed"],
@@ -126,7 +134,7 @@ def _write_tables(rows: DataFrame, names: list[str], config: Config, draft: Draf
     return Facts(
         {"observations": kept, "photos": counts["photos.rows"]},
         fates | {"kept": distinct},
-        nulls,
+        written.nulls,
         dict.fromkeys(layers, PolygonLayer.kind),
         snapped={},
         partitions=sizes,

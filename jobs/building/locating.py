@@ -7,17 +7,16 @@ import polars as pl
 from pyspark.sql import SparkSession
 from upath import UPath
 
-from divshift.config import Config
+from divshift.config import Split
 from divshift.io import files
-from divshift.jobs.building.polygon_join import PolygonJoin
+from divshift.jobs.building.polygons import with_polygons
 from divshift.jobs.building.scanning import Scan
-from divshift.jobs.spark.frames import Shuffle, add_counts, one_task_each
-from divshift.jobs.spark.session import shuffle_tasks
+from divshift.jobs.spark.frames import Shuffle, add_counts
+from divshift.jobs.spark.sizing import task_count
 from divshift.jobs.spark.tasks import spark_step
 from divshift.store import Draft, own_files
 from divshift.udfs.building.observations import distinct_in_regions, with_roles
 from divshift.udfs.building.writing import write_task
-from divshift.udfs.layers.layers import Layers
 from divshift.udfs.layers.polygons.joining import Joinable
 
 
@@ -32,20 +31,21 @@ class Located:
 
 
 def locate(
-    spark: SparkSession, scan: Scan, joinables: list[Joinable], layers: Layers, config: Config, draft: Draft
+    spark: SparkSession, scan: Scan, joinables: list[Joinable], kept_codes: list[int], split: Split, draft: Draft
 ) -> Located:
-    folder, work, kept_codes = draft.work / "located", draft.work / "polygons", layers.kept_codes
+    folder = draft.work / "located"
+    scanned = scan.of("observations")["scanned"]
+    by_uuid = Shuffle.by_key("observation_uuid", task_count(spark, scanned))
 
     def keep_distinct(task: int, rows: pl.DataFrame) -> Counter[str]:
         kept, dropped = distinct_in_regions(rows, kept_codes)
-        write_task(folder, with_roles(kept, config), task, **files.FOR_NEXT_STAGE)
+        write_task(folder, with_roles(kept, split), task, **files.FOR_NEXT_STAGE)
         return dropped
 
     with spark_step(spark, "Joining polygons"):
-        join = PolygonJoin.of(own_files.parquet_files(scan.folder / "observations"), joinables, work)
-        join.run(spark)
-        by_uuid = Shuffle.by_key("observation_uuid", shuffle_tasks(spark))
-        dropped = add_counts(by_uuid.regroup(keep_distinct, one_task_each(spark, join.located, range(len(join.parts)))))
+        parts = own_files.parquet_files(scan.folder / "observations")
+        rows = with_polygons(spark, parts, joinables, draft.work / "polygons")
+        dropped = add_counts(by_uuid.regroup(keep_distinct, rows))
     located = own_files.count_rows(folder)
-    assert located + dropped.total() == scan.of("observations")["scanned"], "no row may go uncounted"
+    assert located + dropped.total() == scanned, "no row may go uncounted"
     return Located(folder, by_uuid, located, dropped)

@@ -41,28 +41,11 @@ def release_keys(observations: str, config: Config) -> dict[str, str]:
     return {"tables_key": tables, "key": digest(tables, config.model_dump())}
 
 
-def check_enough(config: Config, funnel: Counter[str]) -> None:
-    """A build that would keep nothing says which rules took the rows."""
-    if sum(funnel[reason] for reason in REASONS) == funnel["rows"]:
-        taken = [
-            f"\n  {reason}: {funnel[reason]:,}" + (f" (see {key})" if key else "")
-            for reason, key in REASONS.items()
-            if funnel[reason]
-        ]
-        raise InputError(
-            f"{config.source.dump}: none of its {funnel['rows']:,} observations would be kept. "
-            f"Loosen the rules that dropped them:{''.join(taken)}"
-        )
-
-
 def describe_release(config: Config, facts: Facts, draft: Draft, spark_version: str) -> dict[str, Any]:
     tables = ("observations", "photos", "species", "malformed", "unlabelled")
-    return {
-        "rows": {table: own_files.count_rows(draft.table(table)) for table in tables}
-        | {"partitions": sum(facts.partitions.values())},
-        **asdict(facts),
-        "config": config.model_dump(mode="json"),
-        "versions": {"divshift": divshift.__version__, "python": platform.python_version(), "spark": spark_version}
-        | {"gdal": rasterio.__gdal_version__}
-        | {library: version(library) for library in LIBRARIES},
-    }
+    rows = {table: own_files.count_rows(draft.table(table)) for table in tables}
+    rows["partitions"] = sum(facts.partitions.values())
+    versions = {"divshift": divshift.__version__, "python": platform.python_version(), "spark": spark_version}
+    versions["gdal"] = rasterio.__gdal_version__
+    versions |= {library: version(library) for library in LIBRARIES}
+    return {"rows": rows, **asdict(facts), "config": config.model_dump(mode="json"), "versions": versions}

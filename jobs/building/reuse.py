@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from divshift.jobs.building.manifest import Facts
+from divshift.store import Draft
 from divshift import progress
 from divshift.config import Config
 from divshift.store import Release, Store, own_files
@@ -21,3 +23,10 @@ def reused_release(store: Store, config: Config, origin: dict[str, Any]) -> Rele
             own_files.copy_table(earlier.table(table), draft.table(table))
         own = {"config": config.model_dump(mode="json"), "tables_of": earlier.shards.name}
         return store.publish(draft, earlier.manifest | origin | own)
+
+
+def copy_observations(earlier: Release, draft: Draft) -> Facts:
+    with progress.step(f"Copying the observations of release {earlier.name}"):
+        for table in OBSERVATION_TABLES:
+            own_files.copy_table(earlier.table(table), draft.table(table))
+    return Facts.of(earlier)

@@ -6,6 +6,8 @@ from datetime import datetime
 import polars as pl
 from upath import UPath
 
+from itertools import groupby
+from divshift.udfs.photos.results import PREFIX_DIGITS
 from divshift.config import Config
 from divshift.io import files
 from divshift.photos.statuses import OUTAGE, Status
@@ -17,14 +19,15 @@ from divshift.udfs.photos.pace import HOPELESS_SHARE
 from divshift.upkeep.outage import Evidence, outage
 from divshift.upkeep.placeholders import AskAgain, erase_placeholders, find_placeholders
 
-SAMPLE, MONTH_S = 40, 25 * 86_400
+SAMPLE = 40
+MONTH_S = 25 * 86_400
 # What a source that is down may answer. A photo can be too large or on an unlisted host only by its own fault.
 SEEMS_GONE = (Status.NOT_FOUND.value, Status.NOT_IMAGE.value)
 DOUBTFUL = (*SEEMS_GONE, Status.UNAVAILABLE.value)
 
 
 def known_photos(release: Release, config: Config) -> list[int]:
-    """Some photos of the release that this source has given."""
+    """Pick some photos of the release that this source has given."""
     query = f"""
         SELECT photo_id FROM fetched SEMI JOIN photos USING (photo_id)
         WHERE size = ? AND source = ? AND status = '{Status.OK}' ORDER BY hash(photo_id) LIMIT {SAMPLE}
@@ -32,7 +35,7 @@ def known_photos(release: Release, config: Config) -> list[int]:
     return Database(release).frame(query, [config.photos.size, config.source.photos])["photo_id"].to_list()
 
 
-def settle(
+def judge_fetch(
     release: Release, config: Config, statuses: Counter[str], failures: UPath, began: datetime, ask_again: AskAgain
 ) -> tuple[Counter[str], str | None]:
     """`failures` is where the job's tasks left theirs. Returns the statuses that stand, and any signs of an outage."""
@@ -58,19 +61,21 @@ def _record_failures(
     if any(files.read_parquet(path, ["status"])["status"].is_in(DOUBTFUL).any() for path in paths):
         seen = _evidence(release, config, failures, began, ask_again)
         signs = outage(seen, config.photos.max_failing, hopeless_share)
-    for path in paths:
-        rows = files.read_parquet(path)
+    for _, of_a_task in groupby(paths, key=lambda path: path.name[:PREFIX_DIGITS]):
+        # A speculative copy of a task may have failed on the same photos, which is no second run.
+        rows = pl.concat(map(files.read_parquet, of_a_task)).unique("photo_id")
+        name = f"{files.unique_name()}-{len(rows)}.parquet"
         if signs:
             status = pl.when(pl.col("status").is_in(DOUBTFUL)).then(pl.lit(OUTAGE)).otherwise("status")
             # The job's start is what later marks out the photos that were new to it.
             rows = rows.with_columns(status=status, tried_at=pl.lit(began))
-        files.write_parquet(release.store.photos(config.photos.size) / path.name, rows)
-    files.remove_scratch(failures)
+        files.write_parquet(release.store.photos(config.photos.size) / name, rows.with_columns(file=pl.lit(name)))
     return signs
 
 
 def _evidence(release: Release, config: Config, failures: UPath, began: datetime, ask_again: AskAgain) -> Evidence:
-    database, failed = Database(release), sql.read_parquet(StoredTable(failures))
+    database = Database(release)
+    failed = sql.read_parquet(StoredTable(failures))
     seems_gone = f"SELECT photo_id FROM {failed} WHERE status IN {SEEMS_GONE} ORDER BY hash(photo_id) LIMIT {SAMPLE}"
     # A photo with a verdict of its own from an earlier job says nothing of this one.
     counts = f"""

@@ -1,56 +1,51 @@
-"""What every fetch of a release's photos has in common, with Spark or without."""
+"""Which of a release's photos are worth asking for, and where each of them is."""
 
-from collections import Counter
-from dataclasses import dataclass, replace
-from hashlib import md5
+from upath import UPath
 
-from divshift.config import Config
-from divshift.errors import InputError
-from divshift.io import files
+from divshift.config import Config, Photos
+from divshift.jobs.fetching.plans import planning, write_plan
+from divshift.jobs.fetching.workers import Workers
 from divshift.photos.statuses import Status
+from divshift.query import sql
 from divshift.query.database import Database
 from divshift.store import Release
-from divshift.store.jobs import Job, Outcome
+from divshift.udfs.photos import paths
 from divshift.udfs.photos.fetch import is_http
-from divshift.udfs.photos.paths import photo_paths
-from divshift.upkeep.photo_counts import PhotoCounts
 
+PHOTOS_PER_TASK = 100_000
 ASKED_AGAIN = (Status.UNAVAILABLE.value, Status.GIVEN_UP.value, Status.NOT_ALLOWED.value, Status.WITHDRAWN.value)
 
 
-@dataclass(frozen=True)
-class Fetch:
-    release: Release
-    config: Config
-    retry: bool
-
-    def __post_init__(self) -> None:
-        if not is_http(source := self.config.source.photos) and not files.locate(source).is_dir():
-            raise InputError(f"{source}: there is no such folder of photos. Correct it with --set source.photos=...")
-
-    @property
-    def worth_asking(self) -> str:
-        """A condition on `downloads`, for Spark and for DuckDB. They quote text differently, so it has a digest."""
-        source = self.config.source.photos
-        # Looking in a folder again costs nothing, and the file may have been put there since.
-        if self.retry or not is_http(source):
-            return f"status != '{Status.OK}'"
-        from_elsewhere = f"md5(source) != '{md5(source.encode()).hexdigest()}'"
-        return f"status != '{Status.OK}' AND (status IN {ASKED_AGAIN} OR {from_elsewhere})"
-
-    def counted(self, this: Job, statuses: Counter[str], outage: str | None) -> PhotoCounts:
-        """Also fills in the job's row."""
-        this.note(
-            self.release, photos_fetched=statuses[Status.OK], photos_failed=statuses.total() - statuses[Status.OK]
-        )
-        counted = replace(PhotoCounts.of(self.release, self.config.photos.size), outage=outage)
-        counted.require_some(self.config.source.photos)
-        if not counted.complete:
-            this.note(outcome=Outcome.UNFINISHED, cause=counted.shortfall)
-        return counted
+def plan_fetch(release: Release, config: Config, retry: bool, workers: Workers, folder: UPath) -> list[UPath]:
+    """Write a file for each task, with the addresses of the photos that it is to fetch."""
+    with planning(release, config) as connection:
+        columns = ", ".join(name for name in paths.COLUMNS if name in connection.table("photos").columns)
+        connection.execute(f"""
+            CREATE TABLE wanted AS
+            SELECT {columns}, status IS NOT NULL AS was_tried
+            FROM photos LEFT JOIN (FROM downloads WHERE size = {sql.literal(config.photos.size)}) USING (photo_id)
+            WHERE status IS NULL OR ({_worth_asking(config.source.photos, retry)})
+        """)
+        if not (count := len(connection.table("wanted"))):
+            return []
+        # New photos come first, and those that will share shards together. Then they are in hash order, since a
+        # stretch of deleted ones must not look like a source that is down.
+        rows = connection.sql(f"""
+            SELECT {columns}, hash(photo_id) % {workers.task_count(count, PHOTOS_PER_TASK)} AS task
+            FROM wanted LEFT JOIN groups USING (photo_id) ORDER BY task, was_tried, "group", hash(photo_id)
+        """)
+        return list(write_plan(rows, "task", folder).values())
 
 
-def paths_of(release: Release, config: Config, photo_ids: list[int]) -> dict[int, str]:
-    """For a few photos."""
+def _worth_asking(source: str, retry: bool) -> str:
+    """Give the condition on `downloads` under which a photo that has been tried is asked for again."""
+    # Looking in a folder again costs nothing, and the file may have been put there since.
+    if retry or not is_http(source):
+        return f"status != '{Status.OK}'"
+    return f"status != '{Status.OK}' AND (status IN {ASKED_AGAIN} OR source != {sql.literal(source)})"
+
+
+def paths_of(release: Release, limits: Photos, photo_ids: list[int]) -> dict[int, str]:
+    """Look up the addresses of a few photos."""
     rows = Database(release).sql("FROM photos WHERE photo_id IN (SELECT unnest(?::BIGINT[]))", [photo_ids])
-    return dict(photo_paths(rows.to_batches(), config.photos))
+    return dict(paths.photo_paths(rows.to_batches(), limits))

@@ -125,7 +125,8 @@ def s3_jars(spark_version: str | None = None) -> list[Path]:
 
 def fetch_jars(packages: Sequence[str]) -> list[Path]:
     """Download each jar once. Spark's `--packages` would resolve them again at every start."""
-    folder, jars = Path(files.machine_cache().path, "jars"), []
+    folder = Path(files.machine_cache().path, "jars")
+    jars = []
     for package in packages:
         _, artifact, revision = package.split(":")
         jars.append(folder / f"{artifact}-{revision}.jar")

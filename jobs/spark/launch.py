@@ -38,19 +38,12 @@ def start_session(chosen: Mapping[str, str] | None = None, on_s3: bool = False, 
     with progress.step("Starting Spark"), _own_signals(), memory_explained():
         # spark-submit starts the JVM first, and tells Python where it is.
         if "PYSPARK_GATEWAY_PORT" not in os.environ and SparkContext._gateway is None:
-            _launch_jvm(
-                {"spark.master": f"local[{affordable_cores()}]"} | _properties("spark-local") | dict(chosen or {}),
-                brief,
-            )
+            local = {"spark.master": f"local[{affordable_cores()}]"} | _properties("spark-local")
+            _launch_jvm(local | dict(chosen or {}), on_s3, brief)
         SparkContext._ensure_initialized()
         silence_sedona()
         conf = SparkConf().setAll(list((chosen or {}).items()))
         version = java().org.apache.spark.package.SPARK_VERSION()
-        if conf.get("spark.submit.deployMode", "client") == "client":
-            if not jar_of(SEDONA_KRYO):
-                _add_jars(conf, jvm.sedona_jars(version))
-            if on_s3 and not jar_of(S3A):
-                _add_jars(conf, jvm.s3_jars(version))
         defaults = _properties("spark") | s3.spark_settings()
         # Spark makes this folder as soon as it looks up a function, by default in the working one.
         defaults["spark.sql.warehouse.dir"] = files.spark_url(files.machine_cache() / "warehouse")
@@ -76,7 +69,8 @@ def _hadoop_default(key: str) -> bool:
 
 def _new_log() -> Path:
     """For the JVM, named after the job that starts it. It stays on this machine, since it may quote any setting."""
-    folder, job = Path(files.machine_cache().path, "logs"), running_job()
+    folder = Path(files.machine_cache().path, "logs")
+    job = running_job()
     folder.mkdir(exist_ok=True)
     for old in own_files.folders(UPath(folder), rf"({own_files.JOB}|\d{{8}}T\d{{12}})\.log")[:-LOGS_KEPT]:
         files.remove(old)
@@ -92,18 +86,24 @@ def _own_signals() -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
-def _launch_jvm(conf: dict[str, str], brief: bool) -> None:
+def _launch_jvm(conf: dict[str, str], on_s3: bool, brief: bool) -> None:
     home = jvm.java_home()
     jars = [str(jar) for jar in jvm.sedona_jars()]
     logging = Path(str(package_files("divshift.conf") / "log4j2.properties")).as_uri()
-    options, archive = [f"-Dlog4j2.configurationFile={logging}"], jvm.class_archive(home, list(map(Path, jars)))
+    options = [f"-Dlog4j2.configurationFile={logging}"]
+    archive = jvm.class_archive(home, list(map(Path, jars)))
+    is_local = conf["spark.master"] == "local" or conf["spark.master"].startswith("local[")
+    # Those for S3 stay off the class path, which the archive of classes must match.
+    shipped = [*([] if is_local else jars), *map(str, jvm.s3_jars() if on_s3 else ())]
+    if is_local:
+        conf = _properties("spark-allocators") | conf
     options += [BRIEF] if brief else []
     if archive.exists():
         options.append(f'-XX:SharedArchiveFile="{archive}"')
     additions = [
         ("spark.driver.extraClassPath", os.pathsep, jars),
         ("spark.driver.extraJavaOptions", " ", options),
-        ("spark.jars", ",", [] if conf["spark.master"].startswith("local") else jars),
+        ("spark.jars", ",", shipped),
     ]
     for key, separator, values in additions:
         conf[key] = separator.join(filter(None, [*values, conf.get(key)]))
@@ -141,13 +141,6 @@ def _output_to(log: Path) -> Iterator[None]:
         for stream, copy in terminal.items():
             os.dup2(copy, stream)
             os.close(copy)
-
-
-def _add_jars(conf: SparkConf, jars: list[Path]) -> None:
-    """Do what `--jars` does, for a spark-submit that was not given Sedona's."""
-    for jar in jars:
-        java().Thread.currentThread().getContextClassLoader().addURL(java().java.net.URL(jar.as_uri()))
-    conf.set("spark.jars", ",".join(filter(None, [conf.get("spark.jars"), *map(Path.as_uri, jars)])))
 
 
 def java() -> Any:

@@ -42,23 +42,10 @@ def write(rows: DataFrame, folder: UPath, *partitioned_by: str) -> None:
     rows.write.parquet(files.spark_url(folder), partitionBy=list(partitioned_by), compression="snappy")
 
 
-class Counted:
-    """Counts rows as they pass on their way to a file, which saves a second pass over them."""
-
-    def __init__(self) -> None:
-        self.observation = Observation()
-
-    def watch(self, rows: DataFrame, **counts: Column) -> DataFrame:
-        return rows.observe(self.observation, *(count.alias(name) for name, count in counts.items()))
-
-    @property
-    def counts(self) -> dict[str, Any]:
-        return self.observation.get
-
-
 def release_tables(spark: SparkSession, release: Release, *names: str) -> dict[str, DataFrame]:
     """The named tables and views of a release, or all of them."""
-    stored, views = release.tables, catalog.views(release, "spark")
+    stored = release.tables
+    views = catalog.views(release, "spark")
 
     def frame(name: str) -> DataFrame:
         if name in stored:

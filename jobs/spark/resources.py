@@ -8,12 +8,14 @@ from pathlib import Path
 from divshift.io.threads import usable_cores
 
 # The driver and the JVM, and then each task's Python.
-SHARED_BYTES, BYTES_PER_CORE = 3e9, 1.5e9
+SHARED_BYTES = 3e9
+BYTES_PER_CORE = 1.5e9
 
 
 def affordable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """As many as it has, or as its memory can feed. A pod with no CPU limit sees all of its node's."""
-    cores, memory = usable_cores(), os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    cores = usable_cores()
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     for limit in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):  # There is no such limit, or it is "max".
             memory = min(memory, int((cgroup / limit).read_text()))

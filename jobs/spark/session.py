@@ -12,6 +12,9 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+from upath import UPath
+from divshift.io import files
+from divshift.store.jobs import running_job
 from divshift.config import Config
 from divshift.config_file import flatten
 from divshift.errors import DamagedFile, InputError, first_line
@@ -20,8 +23,9 @@ from divshift.jobs.spark.launch import S3A, SEDONA_KRYO, jar_of, java, silence_s
 from divshift.jobs.spark.memory import memory_explained
 from divshift.store import Store
 
-ROWS_PER_TASK = 600_000
-SIZED = "spark.divshift.shufflePartitions"
+OWN_SETTINGS = "spark.divshift."
+# As many tasks look for the store, so that most executors get one.
+MOST_PROBES = 32
 # Our message, as it stands at the end of a Python worker's traceback.
 WORKER_INPUT_ERROR = re.compile(
     r"divshift\.[\w.]+\.(?:InputError|DamagedFile|MissingColumns): (.*?)(?:\n\n|\n\tat |\Z)", re.DOTALL
@@ -33,10 +37,10 @@ UNREADABLE = re.compile(
 
 @contextmanager
 def spark_session(
-    config: Config, store: Store | None, spark: SparkSession | None = None, brief: bool = False
+    own_settings: Mapping[str, Any], store: Store | None, spark: SparkSession | None = None, brief: bool = False
 ) -> Iterator[SparkSession]:
-    """A session, in which a user's mistake that an executor finds is raised as it is on the driver."""
-    chosen = {f"spark.{key.removeprefix('spark.')}": _text(value) for key, value in flatten(config.spark).items()}
+    """Give a session in which a user's mistake that an executor finds is raised as it is on the driver."""
+    chosen = {f"spark.{key.removeprefix('spark.')}": _text(value) for key, value in flatten(dict(own_settings)).items()}
     # Spark itself opens only the store. Dumps, layers and photos are read from Python.
     on_s3 = store is not None and store.root.protocol == "s3"
     spark = spark or SparkSession.getActiveSession() or start_session(chosen, on_s3, brief)
@@ -45,9 +49,26 @@ def spark_session(
         if on_s3 and not jar_of(S3A):
             packages = ",".join(jvm.S3_PACKAGES[jvm.spark_line(spark.version)])
             raise InputError(f"This Spark session has no jars for S3. Start Spark with --packages {packages}.")
-        changeable = {key: value for key, value in chosen.items() if spark.conf.isModifiable(key)}
+        changeable = {key: value for key, value in chosen.items() if spark.conf.isModifiable(key) or key.startswith(OWN_SETTINGS)}
         with _mistakes_explained(), settings(spark, changeable):
+            if store is not None:
+                check_executors_reach(spark, store.root)
             yield spark
+
+
+def check_executors_reach(spark: SparkSession, root: UPath) -> None:
+    """A folder serves a cluster only if it is on a shared disk. Otherwise each executor would write to its own."""
+    context = spark.sparkContext
+    is_one_process = context.master == "local" or context.master.startswith("local[")
+    if is_one_process or not files.is_local(root) or not (job := running_job()):
+        return
+    lease = job.lease.path.path
+    probes = min(context.defaultParallelism, MOST_PROBES)
+    if not all(context.parallelize([lease] * probes, probes).map(os.path.exists).collect()):
+        raise InputError(
+            f"{root}: this folder is on the driver's own disk, and the executors of {context.master} cannot see it. "
+            "Give --store an s3:// address, or a folder that every executor has mounted."
+        )
 
 
 @contextmanager
@@ -66,7 +87,8 @@ def _mistakes_explained() -> Iterator[None]:
 
 def enable_sedona(spark: SparkSession) -> None:
     """Register Sedona's functions and joins."""
-    fix = f"Start Spark with --packages {','.join(jvm.sedona_packages(spark.version))}."
+    packages = ",".join(jvm.sedona_packages(spark.version))
+    fix = f"Start Spark with --packages {packages}, or with the line that `divshift submit` prints."
     if not (jar := jar_of(SEDONA_KRYO)):
         raise InputError(f"Sedona's jar is not on this Spark session's class path. {fix}")
     jvm.check_sedona_matches(jar, spark.version)
@@ -91,29 +113,10 @@ def settings(spark: SparkSession, values: Mapping[str, Any], unless_set: bool = 
         yield
     finally:
         for key, value in before.items():
-            spark.conf.unset(key) if value is None else spark.conf.set(key, value)
-
-
-@contextmanager
-def sized_for(spark: SparkSession, amount: float, per_task: float) -> Iterator[None]:
-    """Shuffle into as many tasks as the work needs, unless the user has chosen a number."""
-    cores = spark.sparkContext.defaultParallelism
-    tasks = cores * (int(amount / per_task / cores) + 1)
-    # Adaptive planning would broadcast tables that grow with the dump, and it adds a job per shuffle.
-    values = {
-        "spark.sql.adaptive.enabled": False,
-        "spark.sql.autoBroadcastJoinThreshold": -1,
-        "spark.sql.requireAllClusterKeysForCoPartition": False,
-    }
-    # The outer call's number is not the user's choice.
-    ours = spark.conf.get(SIZED, None) == spark.conf.get("spark.sql.shuffle.partitions", None)
-    sizing = {"spark.sql.shuffle.partitions": tasks, SIZED: tasks} if ours else {}
-    with settings(spark, values, unless_set=True), settings(spark, sizing):
-        yield
-
-
-def shuffle_tasks(spark: SparkSession) -> int:
-    return int(str(spark.conf.get("spark.sql.shuffle.partitions")))
+            if value is None:
+                spark.conf.unset(key)
+            else:
+                spark.conf.set(key, value)
 
 
 def _text(value: Any) -> str:

@@ -1,5 +1,7 @@
 """Packs what executors need, and words the spark-submit command that ships it."""
 
+import os
+import re
 import sys
 import tarfile
 from collections.abc import Sequence
@@ -37,9 +39,11 @@ def submit_command(master: str, job: str, arguments: Sequence[str], image: str |
         settings["spark.kubernetes.container.image"] = image
         settings["spark.driver.memoryOverhead"] = "2g"
         settings |= {"spark.kubernetes.driverEnv.AWS_ENDPOINT_URL": server} if (server := s3.endpoint()) else {}
-        options, script = ["--deploy-mode", "cluster"], f"{IN_IMAGE}/{script}"
+        options = ["--deploy-mode", "cluster"]
+        script = f"{IN_IMAGE}/{script}"
     else:
-        jars = jvm.sedona_jars() + (jvm.s3_jars() if any("s3://" in word for word in arguments) else [])
+        on_s3 = any(re.search("s3a?://", word) for word in (*arguments, os.environ.get("DIVSHIFT_STORE", "")))
+        jars = jvm.sedona_jars() + (jvm.s3_jars() if on_s3 else [])
         settings |= {"spark.executorEnv.PYTHONPATH": "libraries", "spark.pyspark.driver.python": sys.executable}
         settings["spark.pyspark.python"] = "python{}.{}".format(*sys.version_info)
         options = ["--jars", ",".join(map(str, jars)), "--archives", f"{pack_libraries()}#libraries"]

@@ -40,10 +40,17 @@ def for_each_task(rows: DataFrame, work: Callable[[pa.Table, int], Counter[str]]
     """Give `work` all the rows of each task that has any, with the task's number."""
 
     def whole(batches: Iterator[pa.RecordBatch]) -> Counter[str]:
-        gathered, context = list(batches), TaskContext.get()
+        gathered = list(batches)
+        context = TaskContext.get()
         return work(pa.Table.from_batches(gathered), context.partitionId()) if gathered and context else Counter()
 
     return stream_each_task(rows, whole)
+
+
+def running_tasks(spark: SparkSession) -> int:
+    tracker = spark.sparkContext.statusTracker()
+    stages = filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()))
+    return sum(stage.numActiveTasks for stage in stages)
 
 
 def spark_step(spark: SparkSession, title: str) -> AbstractContextManager[progress.Step]:

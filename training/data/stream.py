@@ -17,7 +17,7 @@ from divshift import progress
 from divshift.config import Config
 from divshift.errors import InputError
 from divshift.io import files
-from divshift.photos.packing import pack_fetched
+from divshift.photos.packing import Packer, in_batches
 from divshift.store import Release, shards
 from divshift.store.patch_packs import find_patches
 from divshift.training.data.row_groups import check_reader, read_row_groups
@@ -50,7 +50,9 @@ class ReadPlan:
     def share(self, part: Part, seed: int | None = None) -> "ReadPlan":
         """Parts differ in length by one at most, whatever the shards' sizes. A seed reorders the shards first."""
         order = range(len(self.shards)) if seed is None else np.random.default_rng(seed).permutation(len(self.shards))
-        share, start, wanted = share_of(len(self), part), 0, {}
+        share = share_of(len(self), part)
+        start = 0
+        wanted = {}
         for shard in order:
             ids = self.photo_ids[shard]
             if len(mine := ids[max(share.start - start, 0) : max(share.stop - start, 0)]):
@@ -67,7 +69,8 @@ class ReadPlan:
 class PhotoStream:
     def __init__(self, release: Release, config: Config) -> None:
         check_reader(config.training.reader)
-        self.release, self.config = release, config
+        self.release = release
+        self.config = config
         of_patches = config.training.inputs == "patches"
         self.folder = find_patches(release, config.patches) if of_patches else release.shards / config.photos.size
         self.index = self._index_of(shards.finished_packs(self.folder))
@@ -85,28 +88,41 @@ class PhotoStream:
         located = self.locate(photos)
         if not reused or len(located) >= SPARSE * len(self.index.join(located, on="shard", how="semi")):
             return located
-        pack = self._selection(photos)
-        if not all(machine.gather(pack in shards.finished_packs(pack.parent))):
-            with progress.step(f"Packing {len(photos):,} photos"):
-                index = machine.gather(self._pack(located, pack, machine.part))
-                if machine.leads:
-                    files.write_parquet(
-                        pack / "index" / "index.parquet", pl.DataFrame(list(chain(*index))).explode("photo_id")
-                    )
-                    shards.finish_pack(pack)
-                machine.wait()
-        return photos.join(self._index_of([pack]), on="photo_id", how="left", maintain_order="left")
+        in_shard = self.index.group_by("shard").len()
+        root = files.below(self.release.store.root, self.release.store.shards)
+        wanted = located.join(in_shard, on="shard").select(
+            "photo_id",
+            file=pl.format("{}/{}", pl.lit(root), "shard"),
+            bytes=self.config.photos.shard_megabytes * 1e6 / pl.col("len"),
+        )
+        return photos.join(self._selected(wanted, machine), on="photo_id", how="left", maintain_order="left")
 
     def pack_unlabelled(self, photos: pl.DataFrame, machine: Machine | None = None) -> None:
-        """Few jobs need them, so they get their shards only now. Each has the `file` that it was fetched into."""
-        pack = self._selection(photos)
-        if len(photos) and (machine is None or machine.leads) and pack not in shards.finished_packs(pack.parent):
-            with progress.step(f"Packing {len(photos):,} unlabelled photos"):
-                fetched, limits = self.release.store.photos(self.config.photos.size), self.config.photos
-                pack_fetched(photos.with_columns(group=0), fetched, pack, limits.shard_megabytes)
-        if machine:
-            machine.wait()
-        self.index = pl.concat([self.index.join(photos, on="photo_id", how="anti"), self._index_of([pack])])
+        """Few jobs need them, so they get their shards only now. Each has its `bytes` and the `file` that holds it."""
+        if len(photos):
+            store = self.release.store
+            folder = files.below(store.root, store.photos(self.config.photos.size))
+            wanted = photos.select("photo_id", "bytes", file=pl.format("{}/{}", pl.lit(folder), "file"))
+            others = self.index.join(photos, on="photo_id", how="anti")
+            self.index = pl.concat([others, self._selected(wanted, machine)])
+
+    def _selected(self, wanted: pl.DataFrame, machine: Machine | None) -> pl.DataFrame:
+        """Give the index of a pack of just these photos. The ranks share the work of making it, if it is new."""
+        pack = self._selection(wanted)
+        rank, ranks = machine.part if machine else (0, 1)
+        gather = machine.gather if machine else lambda value: [value]
+        if not all(gather(shards.is_finished(pack))):
+            with progress.step(f"Packing {len(wanted):,} photos"):
+                packer = Packer(self.release.store, pack, self.config.photos.shard_megabytes)
+                sizes = wanted.group_by("file").agg(pl.col("bytes").sum()).sort(pl.col("file").hash())
+                planned = wanted.join(in_batches(sizes), on="file").with_columns(group=pl.lit("0"))
+                for (batch,), rows in planned.filter(pl.col("batch") % ranks == rank).group_by("batch"):
+                    packer.pack_files(batch, rows)
+                gather(None)
+                if rank == 0:
+                    shards.finish_pack(pack)
+                gather(None)
+        return self._index_of([pack])
 
     def _selection(self, photos: pl.DataFrame) -> UPath:
         return self.folder.with_name(f"{self.folder.name}-selections") / content_digest(photos, ["photo_id"])[:16]
@@ -115,20 +131,6 @@ class PhotoStream:
         by_shard = located.group_by(pl.col("shard").cast(pl.String)).agg(pl.col("photo_id").sort()).sort("shard")
         paths = [self.release.store.shards / name for name in by_shard["shard"]]
         return ReadPlan(paths, [ids.to_numpy() for ids in by_shard["photo_id"]], self.config.training.reader)
-
-    def _pack(self, located: pl.DataFrame, pack: UPath, part: Part) -> list[dict[str, Any]]:
-        """Write this rank's share. Returns each `shard`, with the list of its `photo_id`."""
-        written, gathered, size = list[dict[str, Any]](), list[Photo](), 0
-        for photo in chain(self.plan(located).read(0, part), [None]):
-            if photo:
-                gathered.append(photo)
-                size += len(photo[1])
-            if gathered and (photo is None or size >= self.config.photos.shard_megabytes * 1e6):
-                name, (ids, images) = "{}of{}-{}".format(*part, len(written)), zip(*gathered, strict=True)
-                shards.write_shard(shards.shard_path(pack, name), pa.table([ids, images], shards.SCHEMA))
-                written.append({"shard": name, "photo_id": list(ids)})
-                gathered, size = [], 0
-        return written
 
     def _index_of(self, packs: list[UPath]) -> pl.DataFrame:
         return shards.read_index(self.release.store.shards, packs)
@@ -153,7 +155,8 @@ def content_digest(photos: pl.DataFrame, columns: list[str]) -> str:
 
 def _shuffled(photos: Iterable[Photo], chance: random.Random) -> Iterator[Photo]:
     """Mix the photos of many shards, in bounded memory."""
-    held, size = list[Photo](), 0
+    held = list[Photo]()
+    size = 0
     for photo in photos:
         held.append(photo)
         size += len(photo[1])

@@ -6,10 +6,10 @@ from datetime import date
 import polars as pl
 from upath import UPath
 
-from divshift.config import Config, Filters
+from divshift.config import Filters, Split
 from divshift.udfs.building.hashes import xxhash64
 from divshift.udfs.building.splits import OUTING, split_key, split_of
-from divshift.udfs.building.writing import write_by_region
+from divshift.udfs.building.writing import PartitionedTable, write_by_region
 from divshift.udfs.layers.layers import Layers, with_values
 from divshift.udfs.layers.polygons.locating import snapped_column
 from divshift.udfs.sources.carried import GBIF_KEYS, PREFIX
@@ -37,20 +37,24 @@ BASE_COLUMNS = {
 }
 SPECIES_COLUMNS = ["species_id", "species", "genus_id", "genus", "family_id", "family", "observations", "labelled"]
 
+Events = dict[str, list[tuple[date, date]]]
+
 
 def distinct_in_regions(rows: pl.DataFrame, kept_codes: list[int]) -> tuple[pl.DataFrame, Counter[str]]:
     """One row for each UUID, or none if its rows disagree. `rows` has all the rows of its UUIDs."""
-    repeated, inside = pl.col("observation_uuid").is_duplicated(), pl.col("region").is_in(kept_codes)
+    repeated = pl.col("observation_uuid").is_duplicated()
+    inside = pl.col("region").is_in(kept_codes)
     is_repeated = rows.select(repeated).to_series()
-    kept = pl.concat([rows.filter(~is_repeated), rows.filter(is_repeated).unique().filter(~repeated)]).filter(inside)
+    agreeing = rows.filter(is_repeated).unique(maintain_order=True).filter(~repeated)
+    kept = pl.concat([rows.filter(~is_repeated), agreeing]).filter(inside)
     within = rows.select(inside.sum()).item()
     return kept, Counter(outside_regions=len(rows) - within, duplicate=within - len(kept))
 
 
-def with_roles(rows: pl.DataFrame, config: Config) -> pl.DataFrame:
+def with_roles(rows: pl.DataFrame, split: Split) -> pl.DataFrame:
     """Add `labelled` and `split`."""
     return rows.with_columns(
-        split_of(rows, split_key(config.split), config.split),
+        split_of(rows, split_key(split), split),
         labelled=(pl.col("quality_grade") == "research") & pl.col("species_id").is_not_null(),
     )
 
@@ -84,31 +88,32 @@ def observer_totals(tallies: pl.DataFrame) -> pl.DataFrame:
 
 
 def write_observations(
-    folder: UPath, rows: pl.DataFrame, task: int, config: Config, names: list[str], layers: Layers | None
+    table: PartitionedTable, rows: pl.DataFrame, task: int, events: Events, names: list[str], layers: Layers | None
 ) -> Counter[str]:
     """Add what is derived, and the layers, whose columns are `names`. Counts each column's values, and the snapped."""
     if not len(rows):
         return Counter()
     # From north to south, as rasters are stored.
-    rows = rows.sort("latitude", descending=True, nulls_last=True)
+    rows = rows.sort("latitude", descending=True, nulls_last=True, maintain_order=True)
     rows = with_values(rows.with_columns(year=pl.col("observed_on").dt.year()), layers or ())
     carried = [
         pl.col([key for key in GBIF_KEYS if key in rows.columns]),
         pl.col(f"^{PREFIX}.*$").name.replace(PREFIX, ""),
     ]
-    table = rows.with_columns(
+    whole = rows.with_columns(
         pl.col("split").cast(pl.String),
         weekday=pl.col("observed_on").dt.weekday().cast(pl.Int32),
         outing=xxhash64(rows.select(OUTING).to_series()),
-        **{name: during(spans) for name, spans in config.events.items()},
-    ).select(*BASE_COLUMNS, *carried, *config.events, *names)
-    write_by_region(folder, table, task)
+        **{name: during(spans) for name, spans in events.items()},
+    ).select(*BASE_COLUMNS, *carried, *events, *names)
+    write_by_region(table, whole, task)
     snapped = {column.name: int(column.sum()) for column in rows if column.name.startswith(snapped_column(""))}
-    return Counter(table.count().row(0, named=True) | snapped)
+    return Counter(whole.count().row(0, named=True) | snapped)
 
 
 def during(spans: list[tuple[date, date]]) -> pl.Expr:
     """Null in a year with no dates, which then is neither in the event nor out of it."""
-    day, years = pl.col("observed_on"), {year for first, last in spans for year in range(first.year, last.year + 1)}
+    day = pl.col("observed_on")
+    years = {year for first, last in spans for year in range(first.year, last.year + 1)}
     inside = pl.any_horizontal(False, *(day.is_between(*span) for span in spans))
     return pl.when(day.dt.year().is_in(sorted(years))).then(inside)

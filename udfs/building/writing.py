@@ -6,7 +6,9 @@ The manifest waits for them to reach the disk.
 import json
 import re
 from base64 import b64encode
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -14,11 +16,18 @@ import pyarrow as pa
 from pyproj import CRS
 from upath import UPath
 
+from divshift.store import Draft
+from divshift.store.release import PARTITIONED_BY
 from divshift.errors import InputError, printable
 from divshift.io import files
 
 WKB_POINT = np.dtype([("little_endian", "u1"), ("kind", "<u4"), ("x", "<f8"), ("y", "<f8")])
 LONGEST_NAME_BYTES = 255
+# With no more tasks than this, a value has few files however small they are.
+FEW_TASKS = 16
+LEAST_ROWS_A_FILE = 50_000
+# The small pieces of this many tasks are gathered together, which bounds what one task has to hold.
+TASKS_A_ROUND = 32
 # What Hive and Spark escape in a folder's name.
 UNSAFE = re.compile(r"""[\x00-\x1f"#%'*/:=?\\{\[\]^\x7f]""")
 
@@ -43,15 +52,45 @@ def part_folder(folder: UPath, key: str, value: str) -> UPath:
     return folder / f"{key}={escaped}"
 
 
-def write_part(folder: UPath, key: str, value: str, task: int | str, rows: pl.DataFrame, **options: Any) -> None:
-    write_task(part_folder(folder, key, value), rows, task, **options)
+@dataclass(frozen=True)
+class PartitionedTable:
+    """A table with a folder for each value of a key. Pieces under `least_rows` wait to be gathered into fewer files."""
+
+    folder: UPath
+    key: str
+    small_pieces: UPath
+    least_rows: int = 0
+
+    @classmethod
+    def of(cls, draft: Draft, name: str, tasks: int) -> Self:
+        least_rows = LEAST_ROWS_A_FILE if tasks > FEW_TASKS else 0
+        return cls(draft.table(name), PARTITIONED_BY[name], draft.work / "small" / name, least_rows)
+
+    def write(self, pieces: Iterable[tuple[str, pl.DataFrame]], task: int) -> None:
+        """Write one task's rows of each value."""
+        small = []
+        for value, rows in pieces:
+            if len(rows) < self.least_rows:
+                small.append(rows.with_columns(_value=pl.lit(value), _round=pl.lit(task // TASKS_A_ROUND)))
+            else:
+                self._write_file(value, rows, str(task))
+        if small:
+            write_task(self.small_pieces, pl.concat(small), task, **files.FOR_NEXT_STAGE)
+
+    def write_gathered(self, task: int, pieces: pl.DataFrame) -> None:
+        for (value,), rows in pieces.drop("_round").partition_by("_value", as_dict=True, include_key=False).items():
+            self._write_file(value, rows, f"{task}-gathered")
+
+    def _write_file(self, value: str, rows: pl.DataFrame, name: str) -> None:
+        metadata = geoparquet(rows) if "geometry" in rows.columns else None
+        write_task(part_folder(self.folder, self.key, value), rows, name, metadata=metadata)
 
 
-def write_by_region(folder: UPath, observations: pl.DataFrame, task: int) -> None:
-    """As GeoParquet."""
+def write_by_region(table: PartitionedTable, observations: pl.DataFrame, task: int) -> None:
+    """Write them as GeoParquet."""
     with_points = observations.with_columns(_points(observations))
-    for (region,), part in with_points.partition_by("region", as_dict=True, include_key=False).items():
-        write_part(folder, "region", region, task, part, metadata=geoparquet(part))
+    regions = with_points.partition_by("region", as_dict=True, include_key=False)
+    table.write(((region, rows) for (region,), rows in regions.items()), task)
 
 
 def write_points(path: UPath, rows: pl.DataFrame) -> None:
@@ -69,6 +108,7 @@ def geoparquet(rows: pl.DataFrame, shape: str = "Point") -> dict[str, str]:
 
 def _points(rows: pl.DataFrame) -> pl.Series:
     points = np.ones(len(rows), WKB_POINT)
-    points["x"], points["y"] = rows["longitude"].to_numpy(), rows["latitude"].to_numpy()
+    points["x"] = rows["longitude"].to_numpy()
+    points["y"] = rows["latitude"].to_numpy()
     wkb = pa.Array.from_buffers(pa.binary(WKB_POINT.itemsize), len(rows), [None, pa.py_buffer(points.tobytes())])
     return pl.Series("geometry", wkb.cast(pa.binary()))

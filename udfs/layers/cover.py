@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 CELLS_PER_DEGREE = 2
 ROWS, COLUMNS = 180 * CELLS_PER_DEGREE + 1, 360 * CELLS_PER_DEGREE
 MIN_METRES_PER_DEGREE = 110_000
+# Nearer a pole than this, a degree of longitude is taken to shrink no further.
+MOST_LATITUDE = 89.9
 
 Floats = NDArray[np.float64]
 
@@ -16,7 +18,7 @@ Floats = NDArray[np.float64]
 def widen(bounds: Floats, metres: float) -> Floats:
     """Boxes (west, south, east, north) that hold everything within that distance of the given ones."""
     north_south = np.full(len(bounds), metres / MIN_METRES_PER_DEGREE)
-    poleward = np.minimum(np.abs(bounds[:, [1, 3]]).max(axis=1, initial=0) + north_south, 89.9)
+    poleward = np.minimum(np.abs(bounds[:, [1, 3]]).max(axis=1, initial=0) + north_south, MOST_LATITUDE)
     east_west = north_south / np.cos(np.radians(poleward))
     return bounds + np.column_stack([-east_west, -north_south, east_west, north_south])
 
@@ -51,6 +53,13 @@ class Cover:
 
     def holds(self, longitudes: Floats, latitudes: Floats) -> NDArray[np.bool_]:
         return self.cells[_row(latitudes), _column(longitudes) % COLUMNS]
+
+    def by_whole_degrees(self) -> NDArray[np.bool_]:
+        """Tell whether each square degree holds any covered point, its borders included. It starts in the south-west."""
+        wrapped = np.hstack([self.cells, self.cells[:, :1]])
+        side = CELLS_PER_DEGREE + 1
+        squares = np.lib.stride_tricks.sliding_window_view(wrapped, (side, side))
+        return squares[::CELLS_PER_DEGREE, ::CELLS_PER_DEGREE].any(axis=(2, 3))
 
     def touches(self, bounds: Floats) -> NDArray[np.bool_]:
         return np.array([self.cells[rows, columns].any() for rows, columns in _spans(bounds)], bool)

@@ -15,6 +15,7 @@ import aiohttp
 import uvloop
 
 import divshift
+from divshift.udfs.photos.noticeboard import Share
 from divshift.config import Photos
 from divshift.errors import first_line
 from divshift.io import files
@@ -37,16 +38,24 @@ def is_http(source: str) -> bool:
 
 
 def fetch_photos(
-    wanted: Iterator[tuple[int, str]], source: str, limits: Photos, writer: ResultWriter, known: Sequence[str] = ()
-) -> Counter[str]:
-    """Fetch each (photo id, path below the source). Returns how many ended with each status.
+    wanted: Iterator[tuple[int, str]],
+    source: str,
+    limits: Photos,
+    writer: ResultWriter,
+    known: Sequence[str] = (),
+    share: Share | None = None,
+) -> bool:
+    """Fetch each (photo id, path below the source), at this task's share of the rates in `limits`.
 
-    `limits` are this task's own. If nearly all fail, and so do the paths that are `known` to exist, it stops.
+    If nearly all fail, and so do the paths that are `known` to exist, it stops. Returns whether it was sent away.
     """
+    pace = Pace(limits.max_per_second, share or Share())
+    witnesses = deque(known, WITNESSES)
 
     async def worker(get: Getter) -> None:
         for photo_id, path in wanted:
-            writer.add(photo_id, result := await get(path))
+            result = await get(path)
+            writer.add(photo_id, result)
             if result.status is Status.OK:
                 witnesses.append(path)
             pace.record(failed=is_http(source) and "://" not in path and result.status is not Status.OK)
@@ -60,19 +69,18 @@ def fetch_photos(
         async with _getter(source, limits, pace) as get:
             await asyncio.gather(*(worker(get) for _ in range(limits.connections)))
 
-    pace, witnesses = Pace(limits.max_per_second), deque(known, WITNESSES)
     try:
         uvloop.run(fetch_all())
     finally:
         writer.flush()
-    return writer.counts
+    return pace.sent_away
 
 
 def ask_again(paths: Mapping[int, str], source: str, limits: Photos) -> dict[int, Reply]:
     """Ask for a few photos by their ids and paths, and keep none."""
 
     async def ask() -> list[FetchResult]:
-        async with _getter(source, limits, Pace(limits.max_per_second)) as get:
+        async with _getter(source, limits, Pace(limits.max_per_second, Share())) as get:
             return await asyncio.gather(*map(get, paths.values()))
 
     return {
@@ -99,7 +107,7 @@ async def _getter(source: str, limits: Photos, pace: Pace) -> AsyncIterator[Gett
         _http(f"{source.rstrip('/')}/", limits, pace)
         if is_http(source)
         else _folder(source, limits, pace) as from_source,
-        _http("", limits, Pace(limits.max_per_second_on_hosts)) as from_host,
+        _http("", limits, Pace(limits.max_per_second_on_hosts, pace.share)) as from_host,
     ):
         yield get
 

@@ -10,18 +10,20 @@ from typing import Any
 import polars as pl
 from upath import UPath
 
+from divshift.identity import digest
 from divshift.config import Photos
 from divshift.errors import first_line
 from divshift.io import files
 from divshift.photos import images
 from divshift.photos.checksums import write_checksums
 from divshift.photos.statuses import Status
-from divshift.store import Store
+from divshift.store import Store, own_files
 from divshift.store.schemas import FETCHED
 
 FILE_BYTES = 64 << 20
 # A kill loses at most this much work.
 SECONDS_PER_FILE = 60
+PREFIX_DIGITS = 7
 
 
 @dataclass(frozen=True)
@@ -44,27 +46,44 @@ def check_image(data: bytes, limits: Photos) -> FetchResult:
     return FetchResult(Status.OK, image=data)
 
 
+def photos_in(file: UPath) -> int:
+    return int(file.stem.rpartition("-")[2])
+
+
 class ResultWriter:
     """Gathers results into files. A photo and its status are one row, so neither is ever without the other.
 
     Failures wait in a folder of their own, until the whole job has shown whether they are final.
     """
 
-    def __init__(self, store: Store, source: str, size: str, failures: UPath) -> None:
-        self.store, self.size, self.constants = store, size, {"source": source, "size": size}
-        self.failures, self.counts = failures, Counter[str]()
+    def __init__(self, store: Store, source: str, size: str, failures: UPath, task: str = "") -> None:
+        self.store = store
+        self.size = size
+        self.constants = {"source": source, "size": size}
+        self.failures = failures
+        # The names of a task's files begin alike, by which a second attempt finds them.
+        self.prefix = digest(task)[:PREFIX_DIGITS]
+        self.counts = Counter[str]()
         self._begin()
+
+    def stored(self) -> pl.DataFrame:
+        """Read the `photo_id` and `status` of all that any attempt at this task has written."""
+        pattern = rf"{self.prefix}[0-9a-f]+-\d+\.parquet"
+        folders = (self.store.photos(self.size), self.failures)
+        paths = [path for folder in folders for path in own_files.folders(folder, pattern)]
+        columns = ["photo_id", "status"]
+        frames = [files.read_parquet(path, columns) for path in paths]
+        return pl.concat([pl.DataFrame(schema=FETCHED).select(columns), *frames]).unique("photo_id")
 
     def _begin(self) -> None:
         self.rows: list[dict[str, Any]] = []
-        self.bytes, self.began = 0, time.monotonic()
+        self.bytes = 0
+        self.began = time.monotonic()
 
     def add(self, photo_id: int, result: FetchResult) -> None:
-        length = result.image and len(result.image)
-        self.rows.append(
-            {"photo_id": photo_id, "status": result.status.value, "detail": result.detail, "bytes": length}
-            | {"tried_at": datetime.now(UTC), "image": result.image}
-        )
+        length = len(result.image) if result.image else None
+        row = {"photo_id": photo_id, "status": result.status.value, "detail": result.detail}
+        self.rows.append(row | {"bytes": length, "tried_at": datetime.now(UTC), "image": result.image})
         self.bytes += length or 0
         if self.bytes > FILE_BYTES or time.monotonic() - self.began > SECONDS_PER_FILE:
             self.flush()
@@ -78,7 +97,7 @@ class ResultWriter:
         self._begin()
 
     def _write(self, folder: UPath, results: list[dict[str, Any]]) -> tuple[str, pl.DataFrame]:
-        name = f"{files.unique_name()}-{len(results)}.parquet"
+        name = f"{self.prefix}{files.unique_name()[PREFIX_DIGITS:]}-{len(results)}.parquet"
         constants = {key: pl.lit(value) for key, value in (self.constants | {"file": name}).items()}
         columns = {column: [row.get(column) for row in results] for column in FETCHED}
         rows = pl.DataFrame(columns, FETCHED).with_columns(**constants)

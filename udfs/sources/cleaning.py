@@ -57,7 +57,8 @@ def last_day(filters: Filters, today: date) -> date:
 
 def row_rules(filters: Filters, today: date) -> dict[str, pl.Expr]:
     """What fails each of the rules that need no other table."""
-    accuracy, day = pl.col("positional_accuracy"), pl.col("observed_on")
+    accuracy = pl.col("positional_accuracy")
+    day = pl.col("observed_on")
     date_rules = {
         "no_date": day.is_null(),
         "too_early": day < date(min(filters.years, default=1), 1, 1),
@@ -79,7 +80,8 @@ def taxon_rules(filters: Filters) -> dict[str, pl.Expr]:
 
 def apply_rules(rows: pl.DataFrame, rules: dict[str, pl.Expr]) -> tuple[pl.DataFrame, Counter[str]]:
     """The rows that fail no rule, and how many of the others failed each one first."""
-    passing, dropped = pl.repeat(True, len(rows), eager=True), Counter[str]()
+    passing = pl.repeat(True, len(rows), eager=True)
+    dropped = Counter[str]()
     for fails in rows.select(**rules):
         first_failure = passing & fails.fill_null(False)
         dropped[fails.name] = int(first_failure.sum())

@@ -9,6 +9,7 @@ from datetime import date
 import polars as pl
 from upath import UPath
 
+from divshift.earth.space import COORDINATES
 from divshift.config import Filters, SourceConfig
 from divshift.errors import InputError
 from divshift.io import files
@@ -19,6 +20,7 @@ from divshift.udfs.sources.licences import licences
 from divshift.udfs.sources.taxa import one_row_each
 
 ROWS_PER_FILE = 1_000_000
+BANDS_PER_DEGREE = 8
 # With this many malformed rows, a piece that is past the limit is refused without reading on.
 MALFORMED_ENOUGH = 100_000
 SECONDS_BETWEEN_REPORTS = 2
@@ -50,26 +52,28 @@ def save_taxa(plan: ScanPlan, lookup: pl.DataFrame, species: pl.DataFrame) -> No
 
 
 def sift_file(plan: ScanPlan, path: UPath) -> Counter[str]:
-    """Finish a file of streamed rows, now that every table has been read."""
-    rows, table = files.read_parquet(path), path.parent.name
-    if table == "photos":
-        if "attribution" not in rows.columns:
-            rows = _credit(rows, one_row_each(plan.raw("observers"), "observer_id"))
-        counts = Counter[str]()
-    else:
-        taxa = files.read_parquet(plan.folder / "taxa.parquet")
-        rows, dropped = apply_rules(rows.join(taxa, on="taxon_id", how="left"), taxon_rules(plan.filters))
-        counts = Counter({f"observations.{reason}": count for reason, count in dropped.items()})
-        rows = rows.drop("in_clade")
-    if table == "observations":
-        # Neighbours meet the same polygons, which then stay in the processor's cache.
-        rows = rows.sort((pl.col("latitude") * 8).floor(), "longitude")
-    if table == "far":
-        counts["observations.outside_regions"] = len(rows)
-    else:
-        files.write_parquet(plan.folder / table / path.name, rows, synced=False, **files.FOR_NEXT_STAGE)
-        counts[f"{table}.scanned"] = len(rows)
-    return counts
+    """Finish a file of streamed observations or photos, now that the taxa and the observers have been read."""
+    table = path.parent.name
+    sift = {"observations": _sift_observations, "photos": _sift_photos}[table]
+    rows, counts = sift(plan, files.read_parquet(path))
+    files.write_parquet(plan.folder / table / path.name, rows, synced=False, **files.FOR_NEXT_STAGE)
+    counts["scanned"] = len(rows)
+    return Counter({f"{table}.{reason}": count for reason, count in counts.items()})
+
+
+def _sift_observations(plan: ScanPlan, rows: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
+    taxa = files.read_parquet(plan.folder / "taxa.parquet")
+    rows = rows.join(taxa, on="taxon_id", how="left", maintain_order="left")
+    rows, dropped = apply_rules(rows, taxon_rules(plan.filters))
+    # Neighbours meet the same polygons, which then stay in the processor's cache.
+    band = (pl.col("latitude") * BANDS_PER_DEGREE).floor()
+    return rows.drop("in_clade").sort(band, "longitude", maintain_order=True), dropped
+
+
+def _sift_photos(plan: ScanPlan, rows: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
+    if "attribution" not in rows.columns:
+        rows = _credit(rows, one_row_each(plan.raw("observers"), "observer_id"))
+    return rows, Counter()
 
 
 def check_scan(plan: ScanPlan, counts: Counter[str]) -> None:
@@ -99,12 +103,13 @@ def output_of(table: str, parsed: Parsed) -> Output:
 
 
 def clean_observations(parsed: Parsed, rules: dict[str, pl.Expr], cover: Cover) -> Output:
+    """A row that is far from every kept region is counted as outside them before any other rule."""
     frames, counts = output_of("observations", parsed)
-    passing, dropped = apply_rules(parsed.rows, rules)
-    near = cover.holds(passing["longitude"].to_numpy(), passing["latitude"].to_numpy())
-    frames["observations"] = tidy(passing.filter(near))
-    # Of a far-away row only the taxon matters, to say which rule it failed first.
-    frames["far"] = passing.select("taxon_id").filter(~near)
+    longitudes, latitudes = parsed.rows.select(COORDINATES)
+    is_covered = cover.holds(longitudes.fill_null(0).to_numpy(), latitudes.fill_null(0).to_numpy())
+    is_far = longitudes.is_not_null() & latitudes.is_not_null() & pl.Series(~is_covered)
+    passing, dropped = apply_rules(parsed.rows, {"outside_regions": pl.lit(is_far)} | rules)
+    frames["observations"] = tidy(passing)
     counts.update(dropped)
     return frames, counts
 
@@ -121,14 +126,17 @@ def write_all(
     plan: ScanPlan, table: str, outputs: Iterable[Output], stem: str, report: Callable[[], None] = lambda: None
 ) -> Counter[str]:
     """Gather a table's outputs into files, and add up their counts. A retried task writes the same names."""
-    counts, waiting_rows, written = Counter[str](), Counter[str](), Counter[str]()
+    counts = Counter[str]()
+    waiting_rows = Counter[str]()
+    written = Counter[str]()
     waiting = defaultdict[str, list[pl.DataFrame]](list)
     reported = time.monotonic()
 
     def flush(name: str) -> None:
         path = plan.raw_folder(name) / f"{stem}-{written[name]:05}.parquet"
         files.write_parquet(path, pl.concat(waiting.pop(name)), synced=False, **files.FOR_NEXT_STAGE)
-        written[name], waiting_rows[name] = written[name] + 1, 0
+        written[name] += 1
+        waiting_rows[name] = 0
 
     for frames, tally in outputs:
         counts.update(tally)
@@ -138,7 +146,7 @@ def write_all(
             if len(rows) or name not in waiting:
                 waiting[name].append(rows)
             waiting_rows[name] += len(rows)
-            if waiting_rows[name] >= ROWS_PER_FILE * (16 if name == "far" else 1):
+            if waiting_rows[name] >= ROWS_PER_FILE:
                 flush(name)
         if time.monotonic() - reported > SECONDS_BETWEEN_REPORTS:
             reported = time.monotonic()

@@ -22,6 +22,10 @@ class Source(Protocol):
     def scan(self, plan: ScanPlan, run: RunTasks) -> Counter[str]:
         """Write the rows that may be kept, with `write_all`. Counts are keyed `table.reason` and `table.rows`."""
 
+    def scan_photos(self, plan: ScanPlan, run: RunTasks, so_far: Counter[str]) -> Counter[str]:
+        """Write any photos that `scan` has left, while the build goes on with the observations."""
+        return Counter()
+
 
 class FinishedSource(Source, Protocol):
     """A dataset that is imported, and not cleaned again. Its scan gives `photos`, with all that is known of each."""

@@ -1,7 +1,7 @@
 """Gets the polygons ready for the join."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -20,23 +20,30 @@ from divshift.udfs.layers.polygons.interiors import Interiors
 from divshift.udfs.layers.polygons.layer import REGION, PolygonLayer
 from divshift.udfs.layers.polygons.locating import Locator
 
-OUTLINE_ERROR_M, OUTLINE_SEGMENT_M = 2000, 50_000
+OUTLINE_ERROR_M = 2000
+OUTLINE_SEGMENT_M = 50_000
 
 
 @dataclass(frozen=True)
 class Joinable:
-    """What the join needs of one file near the kept regions."""
+    """What the join needs of one file. Its `pieces` and `edges` have `_wkb`, their bounds and the layers' codes."""
 
     layers: list[PolygonLayer]
     interiors: Interiors
     pieces: pl.DataFrame
     edges: pl.DataFrame
 
-    def saved(self, folder: UPath) -> Locator:
-        """Executors read the shapes from there."""
-        for name, shapes in (("pieces", self.pieces), ("edges", self.edges)):
-            files.write_parquet(folder / f"{name}.parquet", shapes, synced=False, **files.FOR_NEXT_STAGE)
-        return Locator(self.layers, self.interiors, folder / "pieces.parquet", folder / "edges.parquet")
+    def locator(self, file: int) -> Locator:
+        return Locator({f"code_{file}_{number}": layer for number, layer in enumerate(self.layers)}, self.interiors)
+
+    def near(self, boxes: pl.DataFrame) -> "Joinable":
+        """Keep the shapes that points in these boxes can meet, since Sedona indexes and broadcasts all that it gets."""
+        in_plane = boxes.select("least_x", "least_y", "most_x", "most_y").drop_nulls().to_numpy()
+        in_degrees = boxes.select("least_longitude", "least_latitude", "most_longitude", "most_latitude").to_numpy()
+        in_reach = widen(in_degrees, max(layer.snap_m for layer in self.layers))
+        is_met = _touching(self.pieces, in_plane)
+        is_met[0] = True  # Sedona cannot index nothing.
+        return replace(self, pieces=self.pieces.filter(is_met), edges=self.edges.filter(_touching(self.edges, in_reach)))
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ class Cut:
     _joinables: list[Joinable] = field(default_factory=list)
 
     def joinables(self) -> list[Joinable]:
-        """The slow part, which a scan need not wait for."""
+        """Map the interiors, which is slow, and which a scan need not wait for."""
         if not self._joinables:
             self._joinables[:] = [_joinable(layers, shapes, self.cover) for shapes, layers in self.by_file.items()]
         return self._joinables
@@ -65,12 +72,14 @@ def cut_polygons(layers: Sequence[PolygonLayer], kept_codes: list[int]) -> Cut:
 
 
 def _cut(layers: Sequence[PolygonLayer], kept_codes: list[int]) -> Cut:
-    regions, is_kept = layers[0], pl.col(REGION).is_in(kept_codes)
+    regions = layers[0]
+    is_kept = pl.col(REGION).is_in(kept_codes)
     distinct = dict.fromkeys(layer.file for layer in layers)
     by_file = {Shapes(file): [layer for layer in layers if layer.file == file] for file in distinct}
     own = next(iter(by_file))
     kept, coast = (_coded(rows, [regions]).filter(is_kept) for rows in (own.pieces, own.edges))
-    cover, problems = _cover(kept, coast, regions), Problems()
+    cover = _cover(kept, coast, regions)
+    problems = Problems()
     for shapes, its_layers in by_file.items():
         with problems:
             boxes = _cells_in_plane(cover, shapes.file.crs)
@@ -83,12 +92,12 @@ def _cut(layers: Sequence[PolygonLayer], kept_codes: list[int]) -> Cut:
 
 
 def _joinable(layers: list[PolygonLayer], shapes: Shapes, cover: Cover) -> Joinable:
-    pieces, boxes = _coded(shapes.pieces, layers), _cells_in_plane(cover, shapes.file.crs)
-    box = _around(boxes)
+    pieces = _coded(shapes.pieces, layers)
+    box = _around(_cells_in_plane(cover, shapes.file.crs))
     if cover.cells.all():  # With no regions, only the file says where points are worth a map.
         box = _around(pieces.select(BOUNDS).to_numpy())
     interiors = Interiors.of(box, shapes.outlines, pieces, [layer.name for layer in layers])
-    return Joinable(layers, interiors, pieces.filter(_touching(pieces, boxes)), _near_edges(layers, shapes, cover))
+    return Joinable(layers, interiors, pieces, _near_edges(layers, shapes, cover))
 
 
 def _around(boxes: Floats) -> Floats:
@@ -111,7 +120,8 @@ def _cover(pieces: pl.DataFrame, edges: pl.DataFrame, regions: PolygonLayer) -> 
     """The cells near an edge, and those with a corner inside."""
     longitudes, latitudes = Cover.all_corners()
     x, y = project(regions.file.crs, longitudes, latitudes)
-    west, south, east, north = shapely.total_bounds(shapes := shapely.from_wkb(pieces["_wkb"].to_list()))
+    shapes = shapely.from_wkb(pieces["_wkb"].to_list())
+    west, south, east, north = shapely.total_bounds(shapes)
     possible = np.flatnonzero((x >= west) & (x <= east) & (y >= south) & (y <= north))
     inside = possible[shapely.STRtree(shapely.points(x[possible], y[possible])).query(shapes, "intersects")[1]]
     near_edges = Cover.of(widen(edges.select(BOUNDS).to_numpy(), regions.snap_m))
@@ -128,7 +138,8 @@ def _cells_in_plane(cover: Cover, crs: CRS) -> Floats:
 
 
 def _touching(pieces: pl.DataFrame, boxes: Floats) -> np.ndarray:
-    found, tree = np.zeros(len(pieces), bool), shapely.STRtree(shapely.box(*pieces.select(BOUNDS).to_numpy().T))
+    found = np.zeros(len(pieces), bool)
+    tree = shapely.STRtree(shapely.box(*pieces.select(BOUNDS).to_numpy().T))
     found[tree.query(shapely.box(*boxes.T))[1]] = True
     return found
 

@@ -1,23 +1,17 @@
-"""A task's part in the polygon join: most points take their zone's codes, and the others Sedona's answer."""
+"""A task's part in the polygon join. The map of interiors settles most points, and Sedona's join the others."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-import shapely
-from upath import UPath
 
-from divshift.io import files
-from divshift.udfs.layers.cover import widen
 from divshift.udfs.layers.crs import project
-from divshift.udfs.layers.polygons.cutting import BOUNDS
 from divshift.udfs.layers.polygons.interiors import Interiors
 from divshift.udfs.layers.polygons.layer import REGION, PolygonLayer
 
-# Millimetres and a code share one long, so that its minimum is the nearest polygon, then the least value.
-CODE_BITS = 32
-POINTS_AT_ONCE = 50_000
+# The doubtful points are summed up as a box for each cell of this grid.
+CELLS_PER_DEGREE = 10
+AXES = ["x", "y", "longitude", "latitude"]
 
 
 def snapped_column(layer: str) -> str:
@@ -26,71 +20,58 @@ def snapped_column(layer: str) -> str:
 
 @dataclass(frozen=True)
 class Locator:
-    """For the layers of one file. Its `pieces` and `edges` have `_wkb`, bounds and the layers' codes.
+    """Locates points in the layers of one file."""
 
-    A question for Sedona is a `_shape`'s number and `_wkb`, with the `_points` that are near it.
-    """
-
-    layers: list[PolygonLayer]
+    layers: dict[str, PolygonLayer]  # By their columns in the join, which no layer's name can clash with.
     interiors: Interiors
-    pieces: UPath
-    edges: UPath
 
     @property
-    def reach_m(self) -> float:
-        return max(layer.snap_m for layer in self.layers)
+    def snap_m(self) -> dict[str, float]:
+        return {column: layer.snap_m for column, layer in self.layers.items()}
 
-    def by_zone(self, points: pl.DataFrame) -> tuple[pl.DataFrame, Iterator[pl.DataFrame]]:
-        """Each point's codes as far as its zone tells, and the questions about those that are near an outline."""
-        x, y = project(self.layers[0].file.crs, points["longitude"].to_numpy(), points["latitude"].to_numpy())
+    def settle(self, points: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Give each point's codes as far as the map tells, and the doubtful points, each with its `row`.
+
+        A point is doubtful if it is near an outline, or if it is in no polygon and may snap to one.
+        """
+        crs = next(iter(self.layers.values())).file.crs
+        x, y = project(crs, points["longitude"].to_numpy(), points["latitude"].to_numpy())
         zones = self.interiors.zones(x, y)
-        rows = np.flatnonzero((zones == 0) & ~np.isnan(x))
-        return self.interiors.codes[zones], _questions(self.pieces, rows, np.column_stack([x[rows], y[rows]]), 0)
+        codes = self.interiors.codes[zones]
+        is_near_outline = (zones == 0) & ~np.isnan(x)
+        may_snap = codes.to_series().is_null().to_numpy() & any(self.snap_m.values())
+        rows = np.flatnonzero(is_near_outline | may_snap)
+        # One that is known to be in no polygon needs no place in their plane.
+        in_plane = {axis: np.where(is_near_outline[rows], values[rows], np.nan) for axis, values in (("x", x), ("y", y))}
+        return codes, points[rows].with_columns(row=rows, **in_plane).fill_nan(None)
 
-    def with_holders(self, codes: pl.DataFrame, holders: pl.DataFrame) -> pl.DataFrame:
-        """`holders` has each `_row` with each `_shape` that holds it."""
-        return self._with_least(codes, self._coded(holders, self.pieces))
-
-    def snapping(self, points: pl.DataFrame, codes: pl.DataFrame) -> Iterator[pl.DataFrame]:
-        """The questions about the points that are in no polygon."""
-        rows = np.flatnonzero(codes[self.layers[0].name].is_null().to_numpy() & bool(self.reach_m))
-        return _questions(self.edges, rows, points[rows, ["longitude", "latitude"]].to_numpy(), self.reach_m)
-
-    def located(self, codes: pl.DataFrame, distances: pl.DataFrame) -> pl.DataFrame:
-        """Each layer's code and `snapped_column`. `distances` has the `_metres` from each `_row` to each `_shape`."""
-        metres = pl.col("_metres")
-        nearness = (metres * 1000 + 0.5).cast(pl.Int64) * (1 << CODE_BITS)
-        ranks = self._coded(distances, self.edges).with_columns(
-            pl.when(metres <= layer.snap_m).then(pl.col(layer.name) + nearness) for layer in self.layers
-        )
-        columns = {}
-        for layer in self.layers:
-            rank = pl.col(layer.name)
-            columns[layer.name] = rank % (1 << CODE_BITS)
+    def located(self, codes: pl.DataFrame, joined: pl.DataFrame | None) -> list[pl.Series]:
+        """Give each layer's codes and what it says of snapping. `joined` has what Sedona found for each `row`."""
+        columns = []
+        for column, layer in self.layers.items():
+            code = codes[layer.name]
+            millimetres = code * 0
+            if joined is not None and column in joined.columns:
+                found = joined.select("row", column).drop_nulls().unnest(column)
+                code = code.scatter(found["row"], found["code"])
+                millimetres = millimetres.scatter(found["row"], found["millimetres"])
+            columns.append(code)
             if layer.snap_m:
-                columns[snapped_column(layer.name)] = rank >= 1 << CODE_BITS
+                columns.append((millimetres > 0).alias(snapped_column(layer.name)))
             if layer.name == REGION:
-                columns["region_distance_m"] = (rank // (1 << CODE_BITS) / 1000).round(3)
-        return self._with_least(codes, ranks).select(**columns)
-
-    def _coded(self, answers: pl.DataFrame, shapes: UPath) -> pl.DataFrame:
-        return answers.hstack(files.read_parquet(shapes, [layer.name for layer in self.layers])[answers["_shape"]])
-
-    def _with_least(self, codes: pl.DataFrame, answers: pl.DataFrame) -> pl.DataFrame:
-        least = answers.group_by("_row").min()
-        return codes.with_columns(codes[each.name].scatter(least["_row"], least[each.name]) for each in self.layers)
+                columns.append((millimetres / 1000).round(3).alias("region_distance_m"))
+        return columns
 
 
-def _questions(path: UPath, rows: np.ndarray, places: np.ndarray, reach_m: float) -> Iterator[pl.DataFrame]:
-    """Pairs points with the shapes whose bounds are within reach."""
-    if not len(rows):
-        return
-    shapes = files.read_parquet(path, ["_wkb", *BOUNDS])
-    tree = shapely.STRtree(shapely.box(*shapes.select(BOUNDS).to_numpy().T))
-    for start in range(0, len(rows), POINTS_AT_ONCE):
-        some = places[start : start + POINTS_AT_ONCE]
-        around = shapely.box(*widen(np.tile(some, 2), reach_m).T) if reach_m else shapely.points(some)
-        point, shape = tree.query(around)
-        pairs = pl.DataFrame({"_shape": shape, "_row": rows[start + point], "_x": some[point, 0], "_y": some[point, 1]})
-        asked = pairs.group_by("_shape").agg(_points=pl.struct("_row", "_x", "_y"))
-        yield asked.with_columns(shapes["_wkb"][asked["_shape"]])
+def boxes_around(points: pl.DataFrame) -> pl.DataFrame:
+    """Sum doubtful points up as the least and the most of each axis in each cell."""
+    cells = points.select(
+        *(pl.col(axis).alias(f"{end}_{axis}") for end in ("least", "most") for axis in AXES),
+        column=(pl.col("longitude") * CELLS_PER_DEGREE).floor(),
+        row=(pl.col("latitude") * CELLS_PER_DEGREE).floor(),
+    )
+    return merge_boxes(cells)
+
+
+def merge_boxes(*boxes: pl.DataFrame) -> pl.DataFrame:
+    return pl.concat(boxes).group_by("column", "row").agg(pl.col("^least_.*$").min(), pl.col("^most_.*$").max())

@@ -23,7 +23,8 @@ class Fields:
     """A row's fields lie between its marks, of which the first is the end of the row before."""
 
     def __init__(self, block: Block, separator: str) -> None:
-        self.block, self.text = block, np.frombuffer(block.data, np.uint8)
+        self.block = block
+        self.text = np.frombuffer(block.data, np.uint8)
         self.marks, self.row_marks = _find_marks(self.text, ord(separator))
 
     def only(self, wanted: Flags) -> Block:
@@ -39,7 +40,8 @@ def _type_equal_bits(_: Any, text: Any, start: Any, byte: Any) -> Any:
     """A bit for each of 64 bytes, set where it equals `byte`. LLVM picks the processor's vector instructions."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector, array = ir.VectorType(ir.IntType(8), LANES), context.make_array(signature.args[0])
+        vector = ir.VectorType(ir.IntType(8), LANES)
+        array = context.make_array(signature.args[0])
         address = builder.gep(array(context, builder, arguments[0]).data, [arguments[1]])
         lanes = builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
         first = builder.insert_element(vector(None), arguments[2], ir.IntType(32)(0))
@@ -55,8 +57,11 @@ _equal_bits: Any = intrinsic(_type_equal_bits)
 @compiled
 def _find_marks(text: Bytes, separator: int) -> tuple[Marks, Marks]:
     """The offsets of separators and row ends, and which of them are row ends. Both begin before the first row."""
-    marks, row_marks = np.empty(len(text) + 1, np.int32), np.empty(len(text) + 1, np.int32)
-    marks[0], row_marks[0], count, rows = -1, 0, 1, 1
+    marks = np.empty(len(text) + 1, np.int32)
+    row_marks = np.empty(len(text) + 1, np.int32)
+    marks[0] = -1
+    row_marks[0] = 0
+    count = rows = 1
     whole = len(text) // LANES * LANES
     last = np.zeros(LANES, np.uint8)
     last[: len(text) - whole] = text[whole:]
@@ -65,17 +70,21 @@ def _find_marks(text: Bytes, separator: int) -> tuple[Marks, Marks]:
         both = ends | (_equal_bits(text, start, separator) if start < whole else _equal_bits(last, 0, separator))
         while both:
             lane: Any = trailing_zeros(both)  # type: ignore[call-arg]
-            marks[np.uintp(count)], row_marks[np.uintp(rows)] = start + lane, count
-            count, rows = count + 1, rows + np.intp((ends >> lane) & np.uint64(1))
+            marks[np.uintp(count)] = start + lane
+            row_marks[np.uintp(rows)] = count
+            count += 1
+            rows += np.intp((ends >> lane) & np.uint64(1))
             both &= both - np.uint64(1)
     return marks[:count], row_marks[:rows]
 
 
 @compiled
 def _joined(text: Bytes, starts: Marks, ends: Marks) -> Bytes:
-    joined, filled = np.empty((ends - starts).sum(), np.uint8), np.uintp(0)
+    joined = np.empty((ends - starts).sum(), np.uint8)
+    filled = np.uintp(0)
     for row in range(len(starts)):
-        start, length = np.uintp(starts[row]), np.uintp(ends[row] - starts[row])
+        start = np.uintp(starts[row])
+        length = np.uintp(ends[row] - starts[row])
         for place in range(length):
             joined[filled + place] = text[start + place]
         filled += length

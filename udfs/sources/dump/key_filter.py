@@ -23,17 +23,20 @@ class KeyFilter:
     """Never misses a wanted UUID. The few others that it lets by are dropped by the join that follows."""
 
     def __init__(self, wanted: Iterable[pl.Series], header: Header) -> None:
-        self.header, hashes = header, np.concatenate([np.zeros(1, np.uint64), *map(_hash_series, wanted)])
+        self.header = header
+        hashes = np.concatenate([np.zeros(1, np.uint64), *map(_hash_series, wanted)])
         # A Bloom filter whose bits for a key lie in one word, so that a test is one read of memory.
         bits = (len(hashes) // KEYS_PER_WORD + 1).bit_length()
-        self.shift, self.words = np.uint64(64 - bits), np.zeros(1 << bits, np.uint64)
+        self.shift = np.uint64(64 - bits)
+        self.words = np.zeros(1 << bits, np.uint64)
         np.bitwise_or.at(self.words, *self._places(hashes))
 
     def pick(self, block: Block) -> tuple[Block, int]:
         """The rows that may be wanted or malformed, and the number of the others."""
         if self.header.quoted and b'"' in block.data:
             return block, 0
-        fields, columns = Fields(block, self.header.separator), self.header.columns
+        fields = Fields(block, self.header.separator)
+        columns = self.header.columns
         starts = _key_starts(fields.marks, fields.row_marks, len(columns), columns.index("observation_uuid"))
         word, mask = self._places(_hash_at(fields.text, starts))
         wanted = (starts < 0) | (self.words.take(word) & mask == mask)

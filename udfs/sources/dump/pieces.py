@@ -83,7 +83,8 @@ def find_pieces(dump: UPath, encoding: str | None = None) -> list[Piece]:
     if is_archive(dump):
         return [Piece(dump, None, 0, dump.stat().st_size)]
     listing = sorted(dump.iterdir(), key=lambda path: path.name)
-    pieces, problems = [], Problems()
+    pieces = []
+    problems = Problems()
     for table in TABLES:
         with problems:
             pieces += _table_pieces(_only_file(dump, table, listing), table, encoding)
@@ -104,7 +105,8 @@ def open_tables(piece: Piece, source: SourceConfig, position: list[Any]) -> Iter
         if (piece.start, piece.end) == (0, piece.path.stat().st_size):
             yield whole
         else:
-            end, start = _next_row(stream, piece.end), _next_row(stream, piece.start)
+            end = _next_row(stream, piece.end)
+            start = _next_row(stream, piece.start)  # Last, so that the stream is left there.
             yield replace(whole, blocks=whole.reader.blocks(read_chunks(stream, end - start), start == 0))
 
 

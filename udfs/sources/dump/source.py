@@ -54,17 +54,18 @@ class Dump(Source):
         return list(dict.fromkeys(piece.path for piece in self.pieces))
 
     def scan(self, plan: ScanPlan, run: RunTasks) -> Counter[str]:
-        counts = run(partial(scan_piece, plan, False), [piece for piece in self.pieces if piece.table != "photos"])
-        if "photos.rows" not in counts:
-            check_scan(plan, counts)
-            with_photos = [piece for piece in self.pieces if piece.table in ("photos", None)]
-            counts.update(run(partial(scan_piece, plan, True), with_photos))
-        return counts
+        return run(partial(scan_piece, plan, False), [piece for piece in self.pieces if piece.table != "photos"])
+
+    def scan_photos(self, plan: ScanPlan, run: RunTasks, so_far: Counter[str]) -> Counter[str]:
+        if "photos.rows" in so_far:  # They followed the observations in an archive.
+            return Counter()
+        return run(partial(scan_piece, plan, True), [piece for piece in self.pieces if piece.table in ("photos", None)])
 
 
 def scan_piece(plan: ScanPlan, photos_only: bool, piece: Piece) -> Counter[str]:
     """Read a piece, or only its photos."""
-    counts, position = Counter[str](), list[Any]()
+    counts = Counter[str]()
+    position = list[Any]()
     for table in open_tables(piece, plan.source, position):
         is_photos = table.name == "photos"
         # Photos that come before their observations are left for a second pass.
@@ -87,11 +88,27 @@ def scan_piece(plan: ScanPlan, photos_only: bool, piece: Piece) -> Counter[str]:
 def _processor(plan: ScanPlan, table: OpenTable, taxa_known: bool) -> Callable[[Block], Output]:
     reader = table.reader
     if table.name == "observations":
-        rules = row_rules(plan.filters, plan.today)
-        return lambda block: clean_observations(_with_carried(reader.parse(block), plan.source), rules, plan.cover)
+        return _observation_processor(plan, reader)
     if table.name == "photos":
         return _photo_processor(reader, _wanted_uuids(plan, taxa_known and not plan.filters.takes_every_taxon))
     return lambda block: output_of(table.name, reader.parse(block))
+
+
+def _observation_processor(plan: ScanPlan, reader: TableReader) -> Callable[[Block], Output]:
+    # Numba is slow to load, so only the tasks that need it wait for it.
+    from divshift.udfs.sources.dump.place_filter import PlaceFilter
+
+    rules = row_rules(plan.filters, plan.today)
+    places = PlaceFilter(plan.cover, reader.header)
+
+    def process(block: Block) -> Output:
+        near, far = places.pick(block)
+        parsed = replace(reader.parse(near), passed_over=far)
+        frames, counts = clean_observations(_with_carried(parsed, plan.source), rules, plan.cover)
+        counts["outside_regions"] += far
+        return frames, counts
+
+    return process
 
 
 def _with_carried(parsed: Parsed, source: SourceConfig) -> Parsed:
@@ -100,7 +117,6 @@ def _with_carried(parsed: Parsed, source: SourceConfig) -> Parsed:
 
 
 def _photo_processor(reader: TableReader, wanted: Iterator[pl.Series]) -> Callable[[Block], Output]:
-    # Only the task that reads photos waits for Numba to load.
     from divshift.udfs.sources.dump.key_filter import KeyFilter
 
     def process(block: Block) -> Output:
