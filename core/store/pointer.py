@@ -37,6 +37,11 @@ class Pointer:
         return self.content.get("release")
 
     @property
+    def published(self) -> list[str]:
+        """These releases have been current and were not rolled back, in that order."""
+        return self.content.get("published", [])
+
+    @property
     def rolled_back(self) -> list[dict[str, str]]:
         """Each `release` that an operator went back from, with its dump's `name` and the keys `dump` and `tables`."""
         return self.content.get("rolled_back", [])

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import unquote
@@ -71,7 +70,9 @@ class Draft:
 class Release(Draft):
     """The tables built from one dump and one config. They never change."""
 
-    manifest: dict[str, Any]
+    manifest: dict[str, Any]  # It is as it was written, in whichever format.
+    tables_key: str  # Releases with the same tables have the same one.
+    layer_kinds: dict[str, str]  # By column.
 
     @property
     def tables(self) -> dict[str, StoredTable]:
@@ -96,8 +97,7 @@ class Release(Draft):
 
     @cached_property
     def _shared(self) -> dict[str, StoredTable]:
-        """A store of format 1 has no `jobs` until its next."""
-        return {name: each for name, each in self.store.tables.items() if name != "jobs" or each.folder.exists()}
+        return self.store.shared_tables()
 
     def rows_in(self, table: str) -> UPath:
         """This release's folder in `results`, `group_results` or `ranges`."""
@@ -133,10 +133,6 @@ class Release(Draft):
         return bool(self.manifest["input_rows"].get("taxa"))
 
     @property
-    def tables_key(self) -> str:
-        return self.manifest.get("tables_key") or self.manifest["key"]
-
-    @property
     def is_shared(self) -> bool:
         """Whether `divshift share` made it, so that it has no coordinates."""
         return "shared" in self.manifest
@@ -160,15 +156,6 @@ class Release(Draft):
     def note(self, kind: Literal["held", "damaged", "peaks"]) -> UPath:
         """The file that says why it is held or damaged, or what the gates have to remember."""
         return self.folder / f"{kind}.json"
-
-    @property
-    def layer_kinds(self) -> dict[str, str]:
-        """By column. A manifest of format 1 has only its config to tell by."""
-        polygons = [name for name, layer in self.manifest["config"]["layers"].items() if layer["field"]]
-        return self.manifest.get("layer_kinds") or {
-            name: "polygons" if any(fnmatchcase(name, each) for each in polygons) else "raster"
-            for name in self.manifest["layers"]
-        }
 
     @property
     def covariates(self) -> list[str]:

@@ -12,7 +12,7 @@ from upath import UPath
 from divshift.errors import DamagedFile, InputError, suggest
 from divshift.io import files
 from divshift.io.files import Place
-from divshift.store import audits, own_files
+from divshift.store import audits, format_1, own_files
 from divshift.store.markers import write_marker
 from divshift.store.own_files import ATTEMPT, RELEASE
 from divshift.store.pointer import Pointer
@@ -51,6 +51,10 @@ class Store:
                 for name in ("epochs", "group_results", "ranges", "jobs")
             },
         }
+
+    def shared_tables(self) -> dict[str, StoredTable]:
+        """Give those of `tables` that can be queried."""
+        return format_1.shared_tables(self.tables)
 
     def photos(self, size: str) -> UPath:
         return self.tables["fetched"].folder / size
@@ -172,9 +176,7 @@ class Store:
     def published(self, pointer: Pointer) -> list[str]:
         """The releases that have been current and were not rolled back, in that order."""
         names = self.release_names()
-        # Format 1 kept no history.
-        history = pointer.content.get("published") or [name for name in names if name <= (pointer.release or "")]
-        return [name for name in history if name in names]
+        return [name for name in format_1.published(pointer, names) if name in names]
 
     def current_or_first(self) -> Release:
         """Until a store has published a release, its newest stands in."""
@@ -203,7 +205,7 @@ class Store:
             raise InputError(
                 f"{path}: format {manifest['format']} is newer than this DivShift reads. Upgrade DivShift."
             )
-        return Release(self, name, manifest)
+        return Release(self, name, manifest, format_1.tables_key(manifest), format_1.layer_kinds(manifest))
 
     def find(self, **wanted: str) -> Release | None:
         """A whole release whose manifest has these values: the current one if it has, or else the newest."""

@@ -11,7 +11,7 @@ def unfinished_builds(store: Store) -> list[UPath]:
     # A release that has been current is no killed build, even if it has lost its manifest.
     pointer = store.pointer()
     rolled_back = (each["release"] for each in pointer.rolled_back)
-    published = {pointer.release, *pointer.content.get("published", ()), *rolled_back}
+    published = {pointer.release, *pointer.published, *rolled_back}
     drafts = [draft for draft in store.drafts() if draft.name not in published]
     scans = [scan for scan in own_files.folders(store.scans, own_files.ATTEMPT) if not (scan / "counts.json").exists()]
     return [*drafts, *store.unfinished_audits(), *scans]
