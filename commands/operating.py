@@ -2,35 +2,23 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from divshift.errors import InputError, NotNow
 from divshift.io.files import Place
 from divshift.stats.changes import Changes, changes
-from divshift.store import Release, Store, shards
+from divshift.store import Release, Store
 from divshift.store.jobs import Outcome, job
 from divshift.store.publishing import overrule
 from divshift.upkeep import status as store_status
 from divshift.upkeep import verifying
 from divshift.upkeep.photo_counts import PhotoCounts
 from divshift.upkeep.pruning import Pruning, plan_pruning
-from divshift.upkeep.repairing import Repair, Repairer
+from divshift.upkeep.repairing import Checked, repair_store
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
-
-
-@dataclass(frozen=True)
-class Checked:
-    found: verifying.Verified
-    repairs: list[Repair]
-
-    @property
-    def whole(self) -> bool:
-        """Now, after any repairs."""
-        return all(each.mended for each in self.repairs) if self.repairs else not self.found.faults
 
 
 def layers(folder: str | Path = "layers") -> tuple[Path, list[str]]:
@@ -101,15 +89,8 @@ def verify(
     if not repair:
         return Checked(verifying.verify(opened), [])
     with job(opened, "repair", alone=True) as this:
-        had_shards = {pack.parents[1] for pack in opened.packs() if shards.is_finished(pack)}
-        found = verifying.verify(opened)
-        repairs = list(Repairer(opened).repair(found.faults))
-        of_photos = {opened.shards, opened.tables["fetched"].folder}
-        if any(of_photos & {*path.parents} for path in found.faults):
-            for each in (each for each in opened.releases() if each.shards in had_shards and not each.is_damaged):
-                if not (counted := _with_photos(each, overrides, spark)).complete:
-                    repairs.append(Repair(each.folder, counted.shortfall, "run `divshift photos` for it", False))
-        if not (checked := Checked(found, repairs)).whole:
+        checked = repair_store(opened, lambda release: _with_photos(release, overrides, spark))
+        if not checked.whole:
             this.note(outcome=Outcome.UNFINISHED, cause="some files cannot be repaired")
         return checked
 

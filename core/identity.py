@@ -10,7 +10,6 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from enum import Enum, auto
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -92,14 +91,11 @@ def _contents(path: UPath) -> str:
     memo = memo_of(path)
     if (known := files.read_json_if_there(memo)) and known["state"] == state:
         return known["contents"]
-    hasher = xxhash.xxh3_128()
-    with path.open("rb") as file:
-        for block in iter(partial(file.read, 1 << 20), b""):
-            hasher.update(block)
+    hashed = files.hash_of(path, xxhash.xxh3_128())
     if began - stat.st_ctime > SETTLED_SECONDS:
         with suppress(OSError):  # The cache may be read-only.
-            files.write_json(memo, {"state": state, "contents": hasher.hexdigest()})
-    return hasher.hexdigest()
+            files.write_json(memo, {"state": state, "contents": hashed})
+    return hashed
 
 
 def _listing(folder: UPath) -> str:

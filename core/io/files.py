@@ -22,10 +22,12 @@ from divshift.io.threads import map_ahead
 
 if TYPE_CHECKING:
     import polars as pl
+    import xxhash
 
 Place = str | os.PathLike[str] | UPath  # A path or an address.
 # For Parquet that one stage hands to the next. Dictionaries shrink it, and compressing would cost more than it saves.
 FOR_NEXT_STAGE: dict[str, Any] = {"compression": "uncompressed", "statistics": False}
+HASHED_BLOCK_BYTES = 1 << 20
 
 
 def locate(place: Place) -> UPath:
@@ -178,6 +180,14 @@ def read_parquet(path: UPath, columns: list[str] | None = None) -> pl.DataFrame:
             return pl.read_parquet(file, columns=columns)
         except (pl.exceptions.ComputeError, pl.exceptions.PanicException) as error:
             raise DamagedFile(path, first_line(error)) from None
+
+
+def hash_of(path: UPath, hasher: xxhash.xxh3_64 | xxhash.xxh3_128) -> str:
+    """Feed a whole file to a new hasher, and give its digest in hex."""
+    with path.open("rb") as file:
+        while block := file.read(HASHED_BLOCK_BYTES):
+            hasher.update(block)
+    return hasher.hexdigest()
 
 
 def open_for_seeking(path: UPath) -> IO[bytes]:

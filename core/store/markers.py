@@ -18,11 +18,7 @@ def write_marker(path: UPath, value: dict[str, Any], maybe_unsealed: Iterable[UP
 
 
 def checksum(path: UPath) -> str:
-    hasher = xxhash.xxh3_64()
-    with path.open("rb") as file:
-        while block := file.read(8 << 20):
-            hasher.update(block)
-    return hasher.hexdigest()
+    return files.hash_of(path, xxhash.xxh3_64())
 
 
 def _is_sealed(path: UPath) -> bool:

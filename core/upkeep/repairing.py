@@ -10,11 +10,13 @@ from upath import UPath
 from divshift.errors import DamagedFile
 from divshift.io import files
 from divshift.query.database import Database
-from divshift.store import Store, own_files, shards
+from divshift.store import Release, Store, own_files, shards
 from divshift.store.pointer import Pointer
 from divshift.store.publishing import write_catalog
 from divshift.store.schemas import SHARED
 from divshift.store.store import CHOOSE_ANOTHER
+from divshift.upkeep.photo_counts import PhotoCounts
+from divshift.upkeep.verifying import Verified, verify
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,37 @@ class Repair:
     mended: bool = True  # If not, `action` says what is left to do.
 
 
-Done = tuple[str, bool]
+@dataclass(frozen=True)
+class Checked:
+    found: Verified
+    repairs: list[Repair]
+
+    @property
+    def whole(self) -> bool:
+        """Tell whether the store is whole now, after any repairs."""
+        if self.repairs:
+            return all(each.mended for each in self.repairs)
+        return not self.found.faults
+
+
+Done = tuple[str, bool]  # A repair's `action`, and whether the file is `mended`.
+
+
+def repair_store(store: Store, complete_photos: Callable[[Release], PhotoCounts]) -> Checked:
+    """Check a store and mend what can be. If photos or shards were lost, `complete_photos` brings them back."""
+    # A repair may withdraw a release's last pack, so these are noted first.
+    had_shards = {pack.parents[1] for pack in store.packs() if shards.is_finished(pack)}
+    found = verify(store)
+    repairs = list(Repairer(store).repair(found.faults))
+    photo_folders = {store.shards, store.tables["fetched"].folder}
+    if all(photo_folders.isdisjoint(path.parents) for path in found.faults):
+        return Checked(found, repairs)
+    for release in store.releases():
+        if release.shards in had_shards and not release.is_damaged:
+            counted = complete_photos(release)
+            if not counted.complete:
+                repairs.append(Repair(release.folder, counted.shortfall, "run `divshift photos` for it", False))
+    return Checked(found, repairs)
 
 
 class Repairer:
@@ -105,20 +137,25 @@ class Repairer:
         release, kind, *inside = files.below(self.store.shards, path).split("/")
         if len(inside) < 2:
             return self._remade_at_need(path)
-        own = self.store.shards / release / kind / inside[0]
-        packs = [pack for pack in self.store.packs() if pack.parent.name == kind and shards.is_finished(pack)]
-        holders = dict(self._holders(path, packs)) if path.parent.name == "shards" else {own: pl.Series(dtype=pl.Int64)}
-        if path.parent.name == "shards" and holders and self._write_again(path, kind, pl.concat(holders.values())):
+        if path.parent.name != "shards":  # It is a pack's index or marker.
+            return self._withdraw([self.store.shards / release / kind / inside[0]], path, kind)
+        holders = dict(self._holders(path, kind))
+        if holders and self._write_again(path, kind, pl.concat(holders.values())):
             return "packed again", True
-        for pack in holders:
+        return self._withdraw(list(holders), path, kind)
+
+    def _withdraw(self, packs: list[UPath], path: UPath, kind: str) -> Done:
+        """Mark packs as unfinished, and set their damaged file aside."""
+        for pack in packs:
             files.remove(pack / "done.json")
         self.store.put_aside(path)
         if kind.startswith("patches"):
             return "its pack is withdrawn. Run `divshift patches`", False
         return "its pack is withdrawn, and made again", True
 
-    def _holders(self, shard: UPath, packs: list[UPath]) -> Iterator[tuple[UPath, pl.Series]]:
-        """The packs whose index names it, with the photos that each has in it."""
+    def _holders(self, shard: UPath, kind: str) -> Iterator[tuple[UPath, pl.Series]]:
+        """Find the finished packs whose index names a shard, with the photos that each has in it."""
+        packs = [pack for pack in self.store.packs() if pack.parent.name == kind and shards.is_finished(pack)]
         for pack in packs:
             with suppress(DamagedFile):
                 index = shards.read_index(self.store.shards, [pack])
@@ -126,7 +163,7 @@ class Repairer:
                     yield pack, own["photo_id"]
 
     def _write_again(self, shard: UPath, size: str, photo_ids: pl.Series) -> bool:
-        """From the files that its photos were fetched into, if those still have them all."""
+        """Write a shard again from the files that its photos were fetched into, if those still have them all."""
         wanted, query = photo_ids.unique(), "SELECT DISTINCT file FROM downloads WHERE size = ? AND photo_id IN ?"
         if not self.store.release_names():
             return False
