@@ -45,14 +45,18 @@ class Benchmark(Database):
         groups: Sequence[str] = (),
         indexed: bool = False,
     ) -> Photos:
-        """A PyTorch dataset of (image, target, photo_id), and of any `groups`. `transform` is given a PIL image."""
+        """Make a PyTorch dataset of (image, target, photo_id), and of any `groups`.
+
+        `transform` is given a PIL image.
+        """
         from divshift.training.photos.dataset import IndexedPhotos, StreamedPhotos
 
-        config, kind = self.release.config(overrides, recipe), IndexedPhotos if indexed else StreamedPhotos
-        photos = kind(
-            self, config, partition, split, transform, classes, [groups] if isinstance(groups, str) else groups
-        )
-        self._trained_on |= {partition} if split == "train" else set()
+        config = self.release.config(overrides, recipe)
+        kind = IndexedPhotos if indexed else StreamedPhotos
+        group_columns = [groups] if isinstance(groups, str) else groups
+        photos = kind(self, config, partition, split, transform, classes, group_columns)
+        if split == "train":
+            self._trained_on.add(partition)
         return photos
 
     def evaluate(
@@ -63,7 +67,7 @@ class Benchmark(Database):
         replace: bool = False,
         overrides: Sequence[str] = (),
     ) -> pl.DataFrame:
-        """What `divshift score` adds to `results`, for a table, a file, or a dict of each photo's prediction.
+        """Score a table, a file or a dict of each photo's prediction, and return the rows added to `results`.
 
         `train` is the partition that the model trained on: by default the one whose training dataset was asked for.
         """
@@ -74,7 +78,8 @@ class Benchmark(Database):
         if train is None and len(self._trained_on) != 1:
             raise InputError('evaluate: say which partition the model trained on, as in train="random".')
         with job(self.release.store, "score"):
-            given, config = Predictions.of(predictions), self.release.config(overrides)
+            given = Predictions.of(predictions)
+            config = self.release.config(overrides)
             results, remarks = score_predictions(given, train or min(self._trained_on), self, config, name, replace)
         for remark in remarks:
             progress.say(remark)

@@ -22,7 +22,8 @@ from pydantic import (
 from divshift.identity import LOCATION, Decides, digest, settings
 
 # How many classes a prediction lists.
-TOP_CLASSES, TOP_CLASSES_AT_A_PLACE = 30, 150
+TOP_CLASSES = 30
+TOP_CLASSES_AT_A_PLACE = 150
 # Many species live at one place, so a model of places is judged by this many guesses.
 GUESSES_AT_A_PLACE = 30
 EVERY_TAXON = "Life"
@@ -133,7 +134,7 @@ class LayerConfig(Section):
         return self
 
     def label(self, value: object) -> str:
-        """What to call one of its values."""
+        """Say what to call one of its values."""
         text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
         return self.labels.get(text, text)
 
@@ -153,7 +154,9 @@ class Regions(Section):
     @model_validator(mode="before")
     @classmethod
     def _one_if_unnamed(cls, given: Any) -> Any:
-        return {"keep": [STUDY_AREA]} | given if isinstance(given, dict) and not given.get("field") else given
+        if isinstance(given, dict) and not given.get("field"):
+            return {"keep": [STUDY_AREA]} | given
+        return given
 
 
 class Split(Section):
@@ -216,7 +219,7 @@ class Partition(Section):
 
     @property
     def keeps_split(self) -> bool:
-        """Whether its photos have the split of their observation."""
+        """Tell whether its photos have the split of their observation."""
         return self.sampler is None or isinstance(self.sampler, CapSampler | ThinSampler)
 
 
@@ -249,7 +252,7 @@ class PatchRaster(Section):
 
 
 class Patches(Section):
-    """GeoLifeCLEF's own, from `folder`, or else cut from `rasters`."""
+    """Patches are GeoLifeCLEF's own, from `folder`, or else are cut from `rasters`."""
 
     folder: Annotated[str | None, Decides.PATCHES, LOCATION] = None
     rasters: dict[str, PatchRaster] = {}
@@ -259,11 +262,14 @@ class Patches(Section):
 
     @property
     def contents(self) -> dict[str, PatchRaster]:
-        colour = PatchRaster(bands=[1, 2, 3])
-        challenge = {"rgb": colour, "near_ir": PatchRaster(), "landcover": PatchRaster(classes=True)}
-        return (
-            challenge | {"altitude": PatchRaster(relative=True)} if self.folder else dict(sorted(self.rasters.items()))
-        )
+        if not self.folder:
+            return dict(sorted(self.rasters.items()))
+        return {
+            "rgb": PatchRaster(bands=[1, 2, 3]),
+            "near_ir": PatchRaster(),
+            "landcover": PatchRaster(classes=True),
+            "altitude": PatchRaster(relative=True),
+        }
 
     @property
     def bands(self) -> int:
@@ -276,7 +282,7 @@ class Patches(Section):
 
 
 class Recipe(Section):
-    """All that decides a trained model, apart from its photos and its seed."""
+    """A recipe is all that decides a trained model, apart from its photos and its seed."""
 
     inputs: Annotated[Literal["photos", "frequency", "covariates", "patches"], Decides.RUN] = "photos"
     model: Annotated[str, Decides.EMBEDDINGS]
@@ -319,25 +325,34 @@ class Training(Recipe):
 
     @property
     def recipe(self) -> dict[str, Any]:
-        """The keys that decide this kind of model, apart from its seed."""
+        """Give the keys that decide this kind of model, apart from its seed."""
         unused = {"seed"}
         of_networks = {"epochs", "batch_size", "learning_rate", "optimiser", "weight_decay", "schedule", "augmentation"}
         unused |= of_networks if self.frozen else {"head_epochs", "head_learning_rate"}
-        unused |= {"crop_share", "augmentation"} if self.of_places else set()
-        unused |= set() if self.sees_images else {"model", "pretrained", "image_size"}
+        if self.of_places:
+            unused |= {"crop_share", "augmentation"}
+        if not self.sees_images:
+            unused |= {"model", "pretrained", "image_size"}
         deciding = settings(self, Decides.EMBEDDINGS, Decides.RUN)
         return {key: value for key, value in deciding.items() if key not in unused and value not in (None, [])}
 
     @property
     def title(self) -> str:
-        """The recipe in a few words."""
+        """Describe the recipe in a few words."""
         words: list[str] = [self.inputs] if self.of_places else []
-        words += [self.model, f"{self.image_size}px"] if self.sees_images else []
-        words += [] if self.of_places else ["frozen" if self.frozen else f"{self.epochs} epochs"]
-        return " ".join(words if self.rank == "species" else [*words, self.rank])
+        if self.sees_images:
+            words += [self.model, f"{self.image_size}px"]
+        if not self.of_places:
+            words.append("frozen" if self.frozen else f"{self.epochs} epochs")
+        if self.rank != "species":
+            words.append(self.rank)
+        return " ".join(words)
 
     def judged_top(self, classes: int) -> int:
-        """The K of the top-K by which a model is both chosen and judged. Among few classes, 30 guesses cannot miss."""
+        """Give the K of the top-K by which a model is both chosen and judged.
+
+        Among few classes, 30 guesses cannot miss.
+        """
         return GUESSES_AT_A_PLACE if self.of_places and classes > 2 * GUESSES_AT_A_PLACE else 1
 
 
@@ -370,7 +385,7 @@ class AuditConfig(Section):
 
 
 class About(Section):
-    """For the Croissant file."""
+    """These keys go into the Croissant file."""
 
     creator: Annotated[str | None, Decides.MANIFEST] = None
     url: Annotated[str | None, Decides.MANIFEST] = None
@@ -399,11 +414,11 @@ class Config(Section):
         return self.model_copy(update={"training": Training(**self.training.model_dump() | changes)})
 
     def layer_entry(self, column: str) -> str:
-        """The key in `layers` that gives a column, which may be one of several."""
+        """Find the key in `layers` that gives a column, which may be one of several."""
         return column if column in self.layers else next(name for name in self.layers if fnmatchcase(column, name))
 
     def partition_rule(self, name: str) -> Partition | None:
-        """The rule that makes a partition of this name, whether or not any photo meets it."""
+        """Find the rule that makes a partition of this name, whether or not any photo meets it."""
         if name in self.partitions and not self.partitions[name].each:
             return self.partitions[name]
         for pattern, rule in self.partitions.items():
@@ -415,11 +430,11 @@ class Config(Section):
         return None
 
     def keeping_splits(self, partitions: Iterable[str]) -> list[str]:
-        """Those whose photos have the split of their observation."""
+        """Keep the partitions whose photos have the split of their observation."""
         return [name for name in partitions if (rule := self.partition_rule(name)) and rule.keeps_split]
 
     def named_partitions(self) -> list[tuple[str, str]]:
-        """Each partition that can be named before a build, after the name of its rule."""
+        """List each partition that can be named before a build, as the name of its rule and its own name."""
         return [
             (pattern, pattern.replace("*", region))
             for pattern, rule in self.partitions.items()

@@ -1,4 +1,4 @@
-"""From TOML files and `--set` overrides to a checked `Config`."""
+"""Turns TOML files and `--set` overrides into a checked `Config`."""
 
 import re
 import tomllib
@@ -28,7 +28,8 @@ PARTITION_NAME = re.compile(r"[\w*][\w*.-]*")
 
 def load_config(path: Place, overrides: Sequence[str] = ()) -> Config:
     """Read a config over whatever it extends. All of its problems are reported together."""
-    return config_from(*_read_chain(locate(path)), overrides, str(path))
+    preset, own = _read_chain(locate(path))
+    return config_from(preset, own, overrides, str(path))
 
 
 def config_from(preset: Toml, own: Toml, overrides: Sequence[str], where: str) -> Config:
@@ -41,7 +42,7 @@ def config_from(preset: Toml, own: Toml, overrides: Sequence[str], where: str) -
 
 
 def config_of(own: Toml, where: str) -> Config:
-    """From what a file that extends a preset would hold."""
+    """Make a config from what a file that extends a preset would hold."""
     table = _anchor_paths(deepcopy(own), locate("."))
     if (preset := table.pop("extends")) not in preset_names():
         raise InputError(f"{where}: there is no preset {preset}. {suggest(str(preset), preset_names())}")
@@ -59,7 +60,7 @@ def keeping_regions(config: Config, regions: list[str]) -> Config:
 
 
 def adjust_config(built: Toml, overrides: Sequence[str] = (), recipe: str | None = None) -> Config:
-    """A release's own config, changed in ways that need no rebuild."""
+    """Give a release's own config, changed in ways that need no rebuild."""
     changes = with_overrides({}, overrides)
     if recipe is not None:
         # A release also has the recipes that the preset has gained since it was built.
@@ -68,7 +69,8 @@ def adjust_config(built: Toml, overrides: Sequence[str] = (), recipe: str | None
             raise InputError(f"--recipe: there is no recipe {recipe}. {suggest(recipe, recipes)}")
         changes = _merge({"training": recipes[recipe]}, changes)
     config = _validate(_merge(built, changes), "--set")
-    before, after = (settings(each, *FIXED_BY_BUILD, places=True) for each in (Config.model_validate(built), config))
+    before = settings(Config.model_validate(built), *FIXED_BY_BUILD, places=True)
+    after = settings(config, *FIXED_BY_BUILD, places=True)
     for key in before | after:
         if before.get(key) != after.get(key):
             raise InputError(f"--set: {key} is fixed when a release is built. Pass it to `divshift build`.")
@@ -76,7 +78,7 @@ def adjust_config(built: Toml, overrides: Sequence[str] = (), recipe: str | None
 
 
 def flatten(table: Toml, prefix: str = "") -> Toml:
-    """Nested tables as one table of dotted keys."""
+    """Turn nested tables into one table of dotted keys."""
     flat: Toml = {}
     for key, value in table.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
@@ -91,17 +93,18 @@ def read_preset(name: str) -> Toml:
 
 
 def preset_names() -> list[str]:
-    return [file.name[:-5] for file in files("divshift.conf").iterdir() if re.fullmatch(r"[\w-]+\.toml", file.name)]
+    names = (file.name for file in files("divshift.conf").iterdir())
+    return [name.removesuffix(".toml") for name in names if re.fullmatch(r"[\w-]+\.toml", name)]
 
 
 def _defaults_for(own: Toml) -> Toml:
-    """What a config that extends nothing starts from. If it lists partitions, it has no others."""
+    """Give what a config that extends nothing starts from. If it lists partitions, it has no others."""
     left_out = ("partitions", "biases", "events") if "partitions" in own else ()
     return {key: value for key, value in read_preset(DEFAULT_PRESET).items() if key not in left_out}
 
 
 def _read_chain(path: UPath, depth: int = 0) -> tuple[Toml, Toml]:
-    """The preset at the end of a chain of `extends`, and all that the user's files lay over it."""
+    """Read the preset at the end of a chain of `extends`, and all that the user's files lay over it."""
     if depth > MAX_EXTENDS:
         raise InputError(f"{path}: `extends` goes over {MAX_EXTENDS} files deep. Remove the loop.")
     table = _anchor_paths(_read_toml(path), path.parent)
@@ -138,10 +141,11 @@ def _parse_override(override: str) -> Toml:
     leaf = table
     while isinstance(inner := next(iter(leaf.values())), dict):
         leaf = inner
+    last_key = next(iter(leaf))
     try:
-        leaf[next(iter(leaf))] = tomllib.loads(f"value = {value}")["value"]
+        leaf[last_key] = tomllib.loads(f"value = {value}")["value"]
     except tomllib.TOMLDecodeError:
-        leaf[next(iter(leaf))] = value  # The shell has eaten the quotes around a string.
+        leaf[last_key] = value  # The shell has eaten the quotes around a string.
     return _anchor_paths(table, locate("."))
 
 
@@ -216,7 +220,7 @@ def _explain(detail: Any) -> str:
 
 
 def _keys_beside(location: tuple[str, ...]) -> list[str]:
-    """The keys of the section in which an unknown key stands."""
+    """List the keys of the section in which an unknown key stands."""
     section: Any = Config
     for part in location[:-1]:
         if part in section.model_fields:

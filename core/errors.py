@@ -20,7 +20,8 @@ class InputError(Exception):
 class DamagedFile(InputError):
     def __init__(self, path: object, cause: str) -> None:
         super().__init__(f"{path}: the file is damaged ({cause}). Run `divshift verify --repair`.")
-        self.path, self.cause = path, cause
+        self.path = path
+        self.cause = cause
 
 
 class NotNow(Exception):
@@ -51,7 +52,7 @@ class Problems:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest of the choices, or else lists them."""
+    """Write a sentence that offers the nearest of the choices, or else lists them."""
     known = sorted(choices)
     spellings = {choice.lower(): choice for choice in known}
     if close := get_close_matches(word.lower(), spellings, n=1):
@@ -60,12 +61,12 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """A library's own account of a failure, cut to fit inside one of our messages."""
+    """Give a library's own account of a failure, cut to fit inside one of our messages."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
 
 
 def some(values: Iterable[object], most: int = 5) -> str:
-    """The first few of many, for a message."""
+    """Name the first few of many, for a message."""
     first = list(islice(values, most + 1))
     return ", ".join(map(str, [*first[:most], "..."] if len(first) > most else first))
 

@@ -43,19 +43,19 @@ LOCATION = object()
 
 
 def digest(*parts: Any) -> str:
-    """A short name that changes whenever any part does."""
+    """Give a short name that changes whenever any part does."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def settings(section: Any, *decided: Decides, places: bool = False) -> dict[str, Any]:
-    """The dotted keys of a config, or of one of its sections, that have one of these marks."""
+    """Give the dotted keys of a config, or of one of its sections, that have one of these marks."""
     found: dict[str, Any] = {}
     for key, field in type(section).model_fields.items():
-        marks, value = [mark for mark in field.metadata if isinstance(mark, Decides)], getattr(section, key)
+        marks = [mark for mark in field.metadata if isinstance(mark, Decides)]
+        value = getattr(section, key)
         if not marks:
-            entries = (
-                {f"{key}.{name}": each for name, each in value.items()} if isinstance(value, dict) else {key: value}
-            )
+            is_table_of_sections = isinstance(value, dict)
+            entries = {f"{key}.{name}": each for name, each in value.items()} if is_table_of_sections else {key: value}
             for prefix, entry in entries.items():
                 found |= {f"{prefix}.{inner}": each for inner, each in settings(entry, *decided, places=places).items()}
         elif marks[0] in decided and (places or LOCATION not in field.metadata):
@@ -64,19 +64,19 @@ def settings(section: Any, *decided: Decides, places: bool = False) -> dict[str,
 
 
 def contents(paths: Iterable[UPath]) -> dict[str, str]:
-    """A digest of each file's bytes, by its path."""
+    """Give a digest of each file's bytes, by its path."""
     distinct = list(dict.fromkeys(paths))
     return dict(zip(map(str, distinct), map_ahead(_contents, distinct, usable_cores()), strict=True))
 
 
 def changed(known: dict[str, str]) -> list[str]:
-    """The paths whose contents are no longer these."""
+    """List the paths whose contents are no longer these."""
     now = contents(map(files.locate, known)).values()
     return [path for (path, before), after in zip(known.items(), now, strict=True) if before != after]
 
 
 def memo_of(path: UPath) -> UPath:
-    """Where this machine keeps a local file's digest."""
+    """Say where this machine keeps a local file's digest."""
     return files.machine_cache() / "contents" / f"{digest(path.path)}.json"
 
 
@@ -86,7 +86,8 @@ def _contents(path: UPath) -> str:
     if not files.is_local(path):
         return _stamp(path.fs.info(path.path))  # An ETag follows the bytes.
     # No program can set a file's change time back, so a digest holds for as long as that stands.
-    stat, began = Path(path.path).stat(), time.time()
+    stat = Path(path.path).stat()
+    began = time.time()
     state = [stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
     memo = memo_of(path)
     if (known := files.read_json_if_there(memo)) and known["state"] == state:

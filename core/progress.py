@@ -21,7 +21,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 @dataclass
 class Step:
-    """Work under way. Set `detail` to say how far it has come."""
+    """A step is work that is under way. Set `detail` to say how far it has come."""
 
     title: str
     detail: str = ""
@@ -66,7 +66,9 @@ def step(title: str, measure: Callable[[], str] | None = None, minor: bool = Fal
 
     A minor step leaves no line behind unless it was slow.
     """
-    current, began, finished = Step(title), time.monotonic(), threading.Event()
+    current = Step(title)
+    began = time.monotonic()
+    finished = threading.Event()
 
     def line(detail: str) -> str:
         return f"{': '.join(filter(None, [title, detail]))} ({time.monotonic() - began:.1f} s)"

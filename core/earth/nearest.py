@@ -1,5 +1,6 @@
 """The distance from points to the nearest of many short segments."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,12 +21,17 @@ class Segments:
 
     @classmethod
     def of(cls, starts: Floats, ends: Floats) -> Self:
+        # The number of leaves is the least power of two that holds every segment.
         count = 1 << ((len(starts) - 1) // LEAF_SEGMENTS).bit_length()
+        per_leaf = math.ceil(len(starts) / count)
         # Some come twice, so that all leaves are full.
-        order = np.resize(np.arange(len(starts)), (1, count * -(-len(starts) // count)))
+        order = np.resize(np.arange(len(starts)), (1, count * per_leaf))
         while len(order) < count:
-            sample = starts[order[:, :: max(order.shape[1] // LEAF_SEGMENTS, 1)]]
-            along_widest = starts[order, np.ptp(sample, axis=1).argmax(axis=1)[:, None]]
+            # As in a k-d tree, each node is split at the median of its widest axis, which a sample shows.
+            stride = max(order.shape[1] // LEAF_SEGMENTS, 1)
+            sample = starts[order[:, ::stride]]
+            widest_axis = np.ptp(sample, axis=1).argmax(axis=1)
+            along_widest = starts[order, widest_axis[:, None]]
             halves = np.argpartition(along_widest, order.shape[1] // 2, axis=1)
             order = np.take_along_axis(order, halves, axis=1).reshape(2 * len(order), -1)
         leaves = np.stack([starts[order], ends[order]], axis=2)
@@ -41,16 +47,23 @@ def _boxes(leaves: Floats) -> Floats:
     for node in range(len(boxes) - 1, 0, -1):
         held = leaves[node - len(leaves)] if node >= len(leaves) else boxes[2 * node : 2 * node + 2]
         for axis in range(3):
-            boxes[node, 0, axis], boxes[node, 1, axis] = held[:, :, axis].min(), held[:, :, axis].max()
+            boxes[node, 0, axis] = held[:, :, axis].min()
+            boxes[node, 1, axis] = held[:, :, axis].max()
     return boxes
 
 
 @compiled
 def _least_squared(leaves: Floats, boxes: Floats, points: Floats) -> Floats:
-    least, waiting, gaps = np.empty(len(points)), np.empty(64, np.int64), np.empty(64)
+    """Find each point's least squared distance by branch and bound, with a stack of the nodes that are waiting."""
+    least = np.empty(len(points))
+    waiting = np.empty(64, np.int64)
+    gaps = np.empty(64)
     for row in range(len(points)):
         point = (points[row, 0], points[row, 1], points[row, 2])
-        best, waiting[0], gaps[0], depth = np.inf, 1, 0.0, 1
+        best = np.inf
+        waiting[0] = 1
+        gaps[0] = 0.0
+        depth = 1
         while depth:
             depth -= 1
             node = waiting[depth]
@@ -60,10 +73,13 @@ def _least_squared(leaves: Floats, boxes: Floats, points: Floats) -> Floats:
                 for segment in range(leaves.shape[1]):
                     best = min(best, _to_segment(leaves, node - len(leaves), segment, point))
             else:
-                left, right = _to_box(boxes, 2 * node, point), _to_box(boxes, 2 * node + 1, point)
+                left = _to_box(boxes, 2 * node, point)
+                right = _to_box(boxes, 2 * node + 1, point)
                 # The nearer child is looked at first.
-                waiting[depth], waiting[depth + 1] = 2 * node + (left <= right), 2 * node + (left > right)
-                gaps[depth], gaps[depth + 1] = max(left, right), min(left, right)
+                waiting[depth] = 2 * node + (left <= right)
+                waiting[depth + 1] = 2 * node + (left > right)
+                gaps[depth] = max(left, right)
+                gaps[depth + 1] = min(left, right)
                 depth += 2
         least[row] = best
     return least
@@ -82,7 +98,10 @@ def _to_segment(leaves: Floats, leaf: int, segment: int, point: tuple[float, flo
     length = along = squared = 0.0
     for axis in range(3):
         start = leaves[leaf, segment, 0, axis]
-        step, offset = leaves[leaf, segment, 1, axis] - start, point[axis] - start
-        length, along, squared = length + step**2, along + step * offset, squared + offset**2
+        step = leaves[leaf, segment, 1, axis] - start
+        offset = point[axis] - start
+        length = length + step**2
+        along = along + step * offset
+        squared = squared + offset**2
     share = min(max(along / length, 0.0), 1.0) if length else 0.0
     return max(squared - share * (2 * along - share * length), 0.0)

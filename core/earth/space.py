@@ -5,14 +5,17 @@ from numpy.typing import ArrayLike, NDArray
 
 RADIUS_M = 6_371_007.2  # Of the sphere with the Earth's area.
 COORDINATES = ["longitude", "latitude"]
-EQUATOR_RADIUS_M, ECCENTRICITY_SQUARED = 6_378_137, 0.00669437999014  # WGS84
+# These two define the WGS84 ellipsoid.
+EQUATOR_RADIUS_M = 6_378_137
+ECCENTRICITY_SQUARED = 0.00669437999014
 
 Floats = NDArray[np.float64]
 
 
 def in_space(longitudes: ArrayLike, latitudes: ArrayLike) -> Floats:
-    """A row of three for each place: metres from the Earth's centre."""
-    east, north = np.radians(np.asarray(longitudes, float)), np.radians(np.asarray(latitudes, float))
+    """Give each place's Earth-centred, Earth-fixed coordinates in metres, as a row of three."""
+    east = np.radians(np.asarray(longitudes, float))
+    north = np.radians(np.asarray(latitudes, float))
     sine = np.sin(north)
     normal = EQUATOR_RADIUS_M / np.sqrt(1 - ECCENTRICITY_SQUARED * sine**2)
     across = normal * np.cos(north)
@@ -20,12 +23,15 @@ def in_space(longitudes: ArrayLike, latitudes: ArrayLike) -> Floats:
 
 
 def over_the_surface(chords: Floats) -> Floats:
-    """The way between places that are this far apart in a straight line. It is good to 1% up to 15,000 km."""
+    """Give the great-circle distance between places that are this far apart in a straight line.
+
+    It is good to 1% up to 15,000 km.
+    """
     return 2 * RADIUS_M * np.arcsin(np.minimum(chords / (2 * RADIUS_M), 1))
 
 
 def metres_per_degree(latitudes: Floats) -> tuple[Floats, Floats]:
-    """Going east, and going north."""
+    """Give the length of a degree going east, and of one going north, on the WGS84 ellipsoid."""
     north = np.radians(latitudes)
     flattened = 1 - ECCENTRICITY_SQUARED * np.sin(north) ** 2
     degree = np.radians(EQUATOR_RADIUS_M) / np.sqrt(flattened)

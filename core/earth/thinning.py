@@ -17,7 +17,8 @@ def thinned(rows: pl.DataFrame, draw: str, metres: float) -> pl.DataFrame:
     places = places.sort("species_id", draw)
     is_first = (places[draw] != places[draw].shift()).fill_null(True)
     firsts = places.filter(is_first)
-    ends = firsts["species_id"].rle().struct.field("len").cum_sum().cast(pl.Int64).to_numpy()
+    per_species = firsts["species_id"].rle().struct.field("len")
+    ends = per_species.cum_sum().cast(pl.Int64).to_numpy()
     spaced = _spaced(in_space(firsts["longitude"], firsts["latitude"]), ends, float(metres))
     kept = np.ones(len(rows), bool)
     kept[places["row"]] = spaced[is_first.cum_sum().to_numpy() - 1]
@@ -27,27 +28,41 @@ def thinned(rows: pl.DataFrame, draw: str, metres: float) -> pl.DataFrame:
 @compiled
 def _spaced(points: Floats, ends: NDArray[np.int64], metres: float) -> NDArray[np.bool_]:
     """Kept points are chained in a hash table of cubes, twice as wide as the reach. So a point looks into eight."""
-    kept, earlier, start = np.zeros(len(points), np.bool_), np.empty(len(points), np.int64), 0
+    kept = np.zeros(len(points), np.bool_)
+    earlier = np.empty(len(points), np.int64)
+    start = 0
     for end in ends:
-        latest = np.full(1 << int(np.log2(end - start) + 2), -1)
+        slots = 1 << int(np.log2(end - start) + 2)  # A power of two, and over twice the species' points.
+        latest = np.full(slots, -1)
         for point in range(start, end):
-            x, y, z = points[point, 0], points[point, 1], points[point, 2]
+            x = points[point, 0]
+            y = points[point, 1]
+            z = points[point, 2]
             crowded = False
             for corner in range(8):
-                dx, dy, dz = 2 * (corner & 1) - 1, (corner & 2) - 1, (corner >> 2) * 2 - 1
+                # The three bits of a corner's number give its direction along each axis, as -1 or 1.
+                dx = 1 if corner & 1 else -1
+                dy = 1 if corner & 2 else -1
+                dz = 1 if corner & 4 else -1
                 other = latest[_slot(x + dx * metres, y + dy * metres, z + dz * metres, metres, len(latest))]
                 while other >= 0 and not crowded:
                     squared = (x - points[other, 0]) ** 2 + (y - points[other, 1]) ** 2 + (z - points[other, 2]) ** 2
-                    crowded, other = squared < metres**2, earlier[other]
+                    crowded = squared < metres**2
+                    other = earlier[other]
             if not crowded:
                 slot = _slot(x, y, z, metres, len(latest))
-                kept[point], earlier[point], latest[slot] = True, latest[slot], point
+                kept[point] = True
+                earlier[point] = latest[slot]
+                latest[slot] = point
         start = end
     return kept
 
 
 @compiled
 def _slot(x: float, y: float, z: float, metres: float, slots: int) -> int:
+    """Hash the cube that holds a point, with the three primes of Teschner and others' spatial hashing."""
     side = 2 * metres
-    i, j, k = int(np.floor(x / side)), int(np.floor(y / side)), int(np.floor(z / side))
+    i = int(np.floor(x / side))
+    j = int(np.floor(y / side))
+    k = int(np.floor(z / side))
     return ((i * 73_856_093) ^ (j * 19_349_663) ^ (k * 83_492_791)) & (slots - 1)

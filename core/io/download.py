@@ -14,11 +14,13 @@ from divshift.errors import InputError, first_line
 TIMEOUT_S = 60
 # Tries in a row that bring nothing.
 ATTEMPTS = 4
+FINAL_CODES = (403, 404, 410)
 HEADERS = {"User-Agent": f"DivShift/{divshift.__version__}"}
 
 
 def download(url: str, target: Path) -> None:
-    partial, failures = target.with_name(f"{target.name}.partial"), 0
+    partial = target.with_name(f"{target.name}.partial")
+    failures = 0
     partial.parent.mkdir(parents=True, exist_ok=True)
     partial.touch()
     with progress.step(f"Fetching {target.name}", lambda: f"{partial.stat().st_size / 1e6:,.0f} MB"):
@@ -30,7 +32,8 @@ def download(url: str, target: Path) -> None:
             except (OSError, HTTPException) as error:
                 failures = 1 if partial.stat().st_size > furthest else failures + 1
                 furthest = max(furthest, partial.stat().st_size)
-                if failures == ATTEMPTS or (isinstance(error, HTTPError) and error.code in (403, 404, 410)):
+                is_final = isinstance(error, HTTPError) and error.code in FINAL_CODES
+                if failures == ATTEMPTS or is_final:
                     raise InputError(f"{url}: {first_line(error)}. Run this again, or save it as {target}.") from None
                 time.sleep(0.25 * 2**failures)
     partial.replace(target)
@@ -38,7 +41,8 @@ def download(url: str, target: Path) -> None:
 
 
 def _take_up(url: str, partial: Path) -> None:
-    version, size = partial.with_suffix(".version"), partial.stat().st_size
+    version = partial.with_suffix(".version")
+    size = partial.stat().st_size
     known = version.read_text() if version.exists() else ""
     # With If-Range, a file that has changed is sent whole. Asking from the last byte keeps the range valid.
     resume = {"Range": f"bytes={size - 1}-", "If-Range": known} if size and known else {}

@@ -6,7 +6,6 @@ import json
 import os
 import secrets
 import tempfile
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO
@@ -31,7 +30,7 @@ HASHED_BLOCK_BYTES = 1 << 20
 
 
 def locate(place: Place) -> UPath:
-    """An absolute path, so that executors in other folders find it too."""
+    """Give an absolute path, so that executors in other folders find it too."""
     path = UPath(place)
     if path.protocol in ("s3", "s3a"):
         return UPath(f"s3://{path.path}", **s3.s3fs_options(str(path)))
@@ -43,12 +42,12 @@ def is_local(path: UPath) -> bool:
 
 
 def spark_url(path: UPath) -> str:
-    """The path as Hadoop spells it. Without a scheme, a cluster would look in HDFS."""
+    """Give the path as Hadoop spells it. Without a scheme, a cluster would look in HDFS."""
     return f"file://{path.path}" if is_local(path) else str(path).replace("s3://", "s3a://", 1)
 
 
 def machine_cache() -> UPath:
-    """Where this machine keeps jars and cut polygons. All of it can be made again."""
+    """Say where this machine keeps jars and cut polygons. All of it can be made again."""
     return locate(os.environ.get("DIVSHIFT_CACHE") or user_cache_path("divshift"))
 
 
@@ -129,7 +128,9 @@ def check_vacant(folder: UPath) -> None:
 def sync_folder(folder: UPath) -> None:
     """Wait until all that is below it is on the disk. An object is, once it has been written."""
     if is_local(folder) and folder.exists():
-        deque(map_ahead(_sync, [*Path(folder.path).rglob("*"), Path(folder.path), Path(folder.path).parent], 8), 0)
+        top = Path(folder.path)
+        for _ in map_ahead(_sync, [*top.rglob("*"), top, top.parent], threads=8):
+            pass
 
 
 def _sync(path: Path) -> None:
@@ -155,17 +156,22 @@ def read_json(path: UPath) -> Any:
 def write_parquet(
     path: UPath, rows: pl.DataFrame, synced: bool = True, metadata: dict[str, str] | None = None, **options: Any
 ) -> None:
-    rows.write_parquet(buffer := BytesIO(), metadata=(metadata or {}) | seal.BLANK, **options)
+    buffer = BytesIO()
+    rows.write_parquet(buffer, metadata=(metadata or {}) | seal.BLANK, **options)
     write_sealed(path, buffer, synced)
 
 
 def write_sealed(path: UPath, parquet: BytesIO, synced: bool = True) -> None:
-    seal.seal(view := parquet.getbuffer())
+    view = parquet.getbuffer()
+    seal.seal(view)
     write_bytes(path, view, synced)
 
 
 def read_json_if_there(path: UPath) -> Any:
-    """Asking first would not do: s3fs answers "no" when it cannot reach the server."""
+    """Read a file, or give None if there is none.
+
+    Asking first would not do: s3fs answers "no" when it cannot reach the server.
+    """
     try:
         return read_json(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -191,7 +197,7 @@ def hash_of(path: UPath, hasher: xxhash.xxh3_64 | xxhash.xxh3_128) -> str:
 
 
 def open_for_seeking(path: UPath) -> IO[bytes]:
-    """For a few small reads, which an object store would round up to large blocks."""
+    """Open a file for a few small reads, which an object store would round up to large blocks."""
     return path.open("rb") if is_local(path) else path.fs.open(path.path, block_size=256 << 10)
 
 

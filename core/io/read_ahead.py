@@ -9,8 +9,10 @@ BLOCK_BYTES = 8 << 20
 
 class ReadAhead(io.RawIOBase):
     def __init__(self, file: IO[bytes]) -> None:
-        self.file, self.thread = file, ThreadPoolExecutor(1)
-        self.position, self.block = 0, memoryview(b"")
+        self.file = file
+        self.thread = ThreadPoolExecutor(1)
+        self.position = 0
+        self.block = memoryview(b"")
         self.coming: Future[bytes] | None = None
 
     def readable(self) -> bool:
@@ -21,10 +23,12 @@ class ReadAhead(io.RawIOBase):
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         if not self.block:
-            self.block = memoryview(self.coming.result() if self.coming else self.file.read(BLOCK_BYTES))
+            block = self.coming.result() if self.coming else self.file.read(BLOCK_BYTES)
+            self.block = memoryview(block)
             self.coming = self.thread.submit(self.file.read, BLOCK_BYTES)
         count = min(len(buffer), len(self.block))
-        buffer[:count], self.block = self.block[:count], self.block[count:]
+        buffer[:count] = self.block[:count]
+        self.block = self.block[count:]
         self.position += count
         return count
 
@@ -32,10 +36,10 @@ class ReadAhead(io.RawIOBase):
         return self.position
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self.position = self.thread.submit(
-            self.file.seek, offset + self.position if whence == io.SEEK_CUR else offset
-        ).result()
-        self.block, self.coming = memoryview(b""), None
+        target = offset + self.position if whence == io.SEEK_CUR else offset
+        self.position = self.thread.submit(self.file.seek, target).result()
+        self.block = memoryview(b"")
+        self.coming = None
         return self.position
 
     def close(self) -> None:

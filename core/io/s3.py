@@ -8,7 +8,7 @@ OPEN_DATA_BUCKET = "inaturalist-open-data"
 
 
 def endpoint() -> str | None:
-    """The server, if it is not Amazon's."""
+    """Give the server, if it is not Amazon's."""
     return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
 
 
@@ -25,7 +25,7 @@ def s3fs_options(url: str) -> dict[str, Any]:
 
 
 def gdal_options() -> dict[str, str]:
-    """Those that the user has not set in the environment."""
+    """Give those of GDAL's settings that the user has not set in the environment."""
     # A dropped connection has the code 0, 200 or 206. GDAL asks for many optional files, so a 404 must be final.
     codes = "0,200,206,408,429,500,502,503,504"
     settings = {"GDAL_HTTP_MAX_RETRY": "5", "GDAL_HTTP_RETRY_DELAY": "1", "GDAL_HTTP_RETRY_CODES": codes}
@@ -40,9 +40,9 @@ def gdal_options() -> dict[str, str]:
 
 
 def spark_settings() -> dict[str, str]:
-    if not (server := endpoint()):
+    server = endpoint()
+    if not server:
         return {}
     hadoop = {"endpoint": server, "endpoint.region": region(), "path.style.access": "true"}
-    return {f"spark.hadoop.fs.s3a.{key}": value for key, value in hadoop.items()} | {
-        "spark.executorEnv.AWS_ENDPOINT_URL": server
-    }
+    settings = {f"spark.hadoop.fs.s3a.{key}": value for key, value in hadoop.items()}
+    return settings | {"spark.executorEnv.AWS_ENDPOINT_URL": server}

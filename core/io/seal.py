@@ -3,8 +3,9 @@
 import xxhash
 
 KEY = "divshift.checksum"
+PREFIX = b"xxh3-64:"
 # The checksum is that of the file with these zeros in its place.
-PREFIX, ZEROS = b"xxh3-64:", b"0" * 16
+ZEROS = b"0" * 16
 BLANK = {KEY: (PREFIX + ZEROS).decode()}
 
 
@@ -16,8 +17,10 @@ def seal(file: memoryview) -> None:
 
 
 def is_intact(file: bytes) -> bool | None:
-    """None if it has no checksum."""
-    if not (place := _place(view := memoryview(file))):
+    """Tell whether a file matches its checksum, or give None if it has no checksum."""
+    view = memoryview(file)
+    place = _place(view)
+    if not place:
         return None
     hasher = xxhash.xxh3_64()
     for part in (view[: place.start], ZEROS, view[place.stop :]):
@@ -26,6 +29,12 @@ def is_intact(file: bytes) -> bool | None:
 
 
 def _place(file: memoryview) -> slice | None:
-    footer = max(len(file) - 8 - int.from_bytes(file[-8:-4], "little"), 0)
+    """Find where the checksum's digits are."""
+    # A Parquet file ends with four bytes that give its footer's length, and four that say PAR1.
+    footer_bytes = int.from_bytes(file[-8:-4], "little")
+    footer = max(len(file) - 8 - footer_bytes, 0)
     found = bytes(file[footer:]).rfind(PREFIX)
-    return None if found < 0 else slice(start := footer + found + len(PREFIX), start + len(ZEROS))
+    if found < 0:
+        return None
+    start = footer + found + len(PREFIX)
+    return slice(start, start + len(ZEROS))

@@ -28,7 +28,7 @@ HEAD_BYTES = 100
 
 @contextmanager
 def open_stream(path: UPath) -> Iterator[IO[bytes] | BufferedIOBase]:
-    """A file's bytes, inflated if it is gzip and is named so. A path may lead into a zip file."""
+    """Open a file's bytes, inflated if it is gzip and is named so. A path may lead into a zip file."""
     archive = next((parent for parent in path.parents if parent.suffix.lower() == ".zip" and parent.is_file()), None)
     with faults_explained(path), ExitStack() as opened:
         file: IO[bytes] = opened.enter_context((archive or path).open("rb"))
@@ -55,7 +55,7 @@ def _was_unzipped(file: IO[bytes]) -> bool:
 
 @contextmanager
 def faults_explained(path: UPath) -> Iterator[None]:
-    """Whoever reads on from a stream that a generator opened needs this too."""
+    """Explain a file's faults to the user. Whoever reads on from a stream that a generator opened needs this too."""
     try:
         yield
     except DAMAGE as error:
@@ -73,9 +73,10 @@ def faults_explained(path: UPath) -> Iterator[None]:
 
 
 def read_chunks(stream: IO[bytes] | BufferedIOBase, length: int | None = None) -> Iterator[bytes]:
-    """The next `length` bytes of a stream, or all the rest."""
+    """Yield the next `length` bytes of a stream, or all the rest."""
     while chunk := stream.read(CHUNK_BYTES if length is None else min(CHUNK_BYTES, length)):
-        length = length and length - len(chunk)
+        if length is not None:
+            length -= len(chunk)
         yield chunk
     if length:
         raise EOFError(f"{length} bytes are missing")

@@ -24,7 +24,7 @@ def in_background(work: Callable[[Item], Result], item: Item) -> Future[Result]:
 
 
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """Like `Executor.map`, but it takes only a few items ahead of the consumer, so memory stays bounded."""
+    """Map as `Executor.map` does, but take only a few items ahead of the consumer, so memory stays bounded."""
     with ThreadPoolExecutor(threads) as pool:
         pending = deque[Future[Result]]()
         for item in items:

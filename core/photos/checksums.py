@@ -14,7 +14,7 @@ def checksum_of(image: bytes) -> int:
 
 
 def write_checksums(store: Store, size: str, file: str, fetched: pl.DataFrame) -> pl.DataFrame:
-    """For the rows of one file of photos."""
+    """Write and return the checksums for the rows of one file of photos."""
     photos = fetched.select("photo_id", "image").drop_nulls()
     checksums = [checksum_of(image) for image in photos["image"]]
     rows = pl.DataFrame({"photo_id": photos["photo_id"], "checksum": checksums}, SCHEMA)
@@ -23,12 +23,12 @@ def write_checksums(store: Store, size: str, file: str, fetched: pl.DataFrame) -
 
 
 def with_copies(checksums: pl.DataFrame) -> pl.DataFrame:
-    """The photos that share their checksum with another."""
+    """Keep the photos that share their checksum with another."""
     return checksums.filter(pl.col("checksum").is_duplicated())
 
 
 def read_checksums(store: Store, size: str) -> pl.DataFrame:
-    """A file of photos that has no checksums gets them."""
+    """Read the checksums of all fetched photos. A file of photos that has none yet gets them."""
     known = {path.name for path in own_files.parquet_files(store.checksums(size))}
     frames = [pl.DataFrame(schema=SCHEMA)]
     for path in own_files.parquet_files(store.photos(size)):

@@ -46,14 +46,15 @@ class PhotoFolder:
         return cls(folder, rows.with_columns(pl.col("observation").fill_null(pl.format("/{}", "file"))))
 
     def read(self, at_least: int) -> Iterator[tuple[int, images.Pixels]]:
-        """The photos that decode, upright. The others are noted in `unreadable`."""
+        """Yield the photos that decode, upright. The others are noted in `unreadable`."""
 
         def decode(photo: tuple[int, str]) -> images.Pixels | None:
+            photo_id, name = photo
             try:
-                with (self.folder / photo[1]).open("rb") as file:
+                with (self.folder / name).open("rb") as file:
                     return images.decode(file.read(MAX_BYTES), at_least)
             except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-                self.unreadable[photo[0]] = first_line(error).partition(" <")[0]
+                self.unreadable[photo_id] = first_line(error).partition(" <")[0]
                 return None
 
         decoded = map_ahead(decode, self.rows.select("photo_id", "file").iter_rows(), usable_cores())
@@ -78,7 +79,8 @@ def _from_table(path: UPath, photos: pl.DataFrame) -> pl.DataFrame:
 
 
 def _from_xml(folder: UPath, photos: list[str], names: set[str]) -> pl.DataFrame:
-    described = {xml: photo for photo in photos if (xml := f"{photo.rpartition('.')[0]}.xml") in names}
+    xml_of = {photo: f"{photo.rpartition('.')[0]}.xml" for photo in photos}
+    described = {xml: photo for photo, xml in xml_of.items() if xml in names}
     records, malformed = read_records(folder, list(described))
     if len(malformed):
         raise InputError(f"{malformed['file'][0]}: {malformed['reason'][0]}. Mend or remove it.")

@@ -17,8 +17,13 @@ EXIF_WITHIN_BYTES = 1 << 17
 
 
 def decode(data: bytes, at_least: int = 0) -> Pixels:
-    """Height x width x RGB, upright. A JPEG is shrunk as it is decoded, while both sides stay `at_least` long."""
-    if data.find(b"Exif\0\0", 0, EXIF_WITHIN_BYTES) < 0 or open_image(data).getexif().get(ORIENTATION, 1) == 1:
+    """Decode a photo upright, as height x width x RGB.
+
+    A JPEG is shrunk as it is decoded, while both sides stay `at_least` long.
+    """
+    has_exif = data.find(b"Exif\0\0", 0, EXIF_WITHIN_BYTES) >= 0
+    is_upright = not has_exif or open_image(data).getexif().get(ORIENTATION, 1) == 1
+    if is_upright:
         with suppress(ValueError):
             return simplejpeg.decode_jpeg(data, min_height=at_least, min_width=at_least, min_factor=2)
     # PNG, GIF and WebP turn up under any extension, and Pillow forgives a JPEG's harmless flaws.
@@ -32,7 +37,7 @@ def decode(data: bytes, at_least: int = 0) -> Pixels:
 
 
 def dimensions(data: bytes) -> tuple[int, int]:
-    """Width and height, from the header alone."""
+    """Read the width and height from the header alone."""
     try:
         height, width, _, _ = simplejpeg.decode_jpeg_header(data)
         return width, height

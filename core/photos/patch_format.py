@@ -21,8 +21,9 @@ def encode_patch(arrays: dict[str, NDArray[Any]]) -> bytes:
 
 
 def decode_patch(data: bytes, patches: Patches) -> NDArray[np.float32]:
-    """Bands x height x width. Gaps take the band's mean, or class 0."""
-    contents, bands = patches.contents, []
+    """Decode a patch as bands x height x width. Gaps take the band's mean, or class 0."""
+    contents = patches.contents
+    bands = []
     if not data:
         return np.zeros((patches.bands, patches.size, patches.size), np.float32)
     with ZipFile(BytesIO(data)) as archive:
@@ -33,5 +34,6 @@ def decode_patch(data: bytes, patches: Patches) -> NDArray[np.float32]:
         for band in stored[name].astype(np.float32):
             gaps = np.isnan(band)
             mean = 0 if raster.classes or gaps.all() else band[~gaps].mean()
-            bands.append(np.where(gaps, mean, band) - (mean if raster.relative else 0))
+            filled = np.where(gaps, mean, band)
+            bands.append(filled - mean if raster.relative else filled)
     return np.stack(bands, dtype=np.float32)

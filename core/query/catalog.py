@@ -42,7 +42,7 @@ DATASETS = """
 
 
 def views(release: Release, engine: str = "duckdb") -> dict[str, str]:
-    """Tables that follow from the stored ones, which stand in braces."""
+    """Give the query of each view. The stored tables that a query reads stand in braces."""
     quote = "`" if engine == "spark" else '"'
     layers = [f"{quote}{layer}{quote}" for layer in release.manifest["layers"]]
     nulls = "".join(f", CASE WHEN {layer} IS NULL THEN 1e0 ELSE 0e0 END AS {layer}" for layer in layers)
@@ -50,7 +50,8 @@ def views(release: Release, engine: str = "duckdb") -> dict[str, str]:
     shares = "".join(f", coalesce(n.{layer}, 0e0) / s.photos AS {layer}" for layer in layers)
     # Few observations lack a value, so the join is with those alone.
     lacking = " OR ".join([*(f"{layer} IS NULL" for layer in layers), "false"])
-    return ({"datasets": DATASETS} if release.manifest.get("from_gbif") else {}) | {
+    of_gbif = {"datasets": DATASETS} if release.manifest.get("from_gbif") else {}
+    return of_gbif | {
         "downloads": DOWNLOADS,
         "predictions": PREDICTIONS.format(number=OBSERVATION_NUMBER[engine]),
         "layer_nulls": f"""

@@ -15,7 +15,7 @@ HIVE_TYPES |= {"TIMESTAMP WITH TIME ZONE": "timestamp"}
 
 
 def for_spark(release: Release) -> Iterator[str]:
-    """Views over the files of every release, of which each query keeps those that `current.json` names."""
+    """Define views over the files of every release, of which each query keeps those that `current.json` names."""
     for name, table in release.tables.items():
         held = _columns(release, name, f"FROM {sql.read_parquet(table)}")
         # Spark refuses a column that none of the files has yet.
@@ -36,8 +36,10 @@ def for_spark(release: Release) -> Iterator[str]:
 
 
 def _of_the_current(store: Store, name: str, table: StoredTable) -> str:
-    pattern, depth = ("*/*.parquet", 2) if table.partitioned_by else ("*.parquet", 1)
-    folders, wanted = f"{_url(store.releases_folder)}/*", f"SELECT max(release) FROM json.`{_url(store.pointer_path)}`"
+    pattern = "*/*.parquet" if table.partitioned_by else "*.parquet"
+    depth = 2 if table.partitioned_by else 1
+    folders = f"{_url(store.releases_folder)}/*"
+    wanted = f"SELECT max(release) FROM json.`{_url(store.pointer_path)}`"
     if table.audited:
         folders = f"{_url(store.audits)}/*/*"
         wanted = f"SELECT max(audit) FROM json.`{_url(store.audits)}/*/{LATEST}` WHERE release = ({wanted})"
@@ -49,11 +51,16 @@ def _of_the_current(store: Store, name: str, table: StoredTable) -> str:
 
 
 def for_hive(release: Release) -> Iterator[str]:
-    """Tables for Athena, and for the metastore that Trino reads. A release's tables follow its lists of files."""
+    """Define tables for Athena, and for the metastore that Trino reads.
+
+    A release's tables follow its lists of files.
+    """
     for name, table in release.tables.items():
-        key, columns = table.partitioned_by, _columns(release, name)
+        key = table.partitioned_by
+        columns = _columns(release, name)
         typed = ", ".join(f"`{column}` {kind}" for column, kind in columns.items() if column != key)
-        stored, place = "STORED AS PARQUET", table.folder
+        stored = "STORED AS PARQUET"
+        place = table.folder
         if not table.shared:
             place = release.store.file_list(name)
             stored = (
@@ -61,7 +68,8 @@ def for_hive(release: Release) -> Iterator[str]:
                 "STORED AS INPUTFORMAT 'org.apache.hadoop.hive.ql.io.SymlinkTextInputFormat'\n"
                 "OUTPUTFORMAT 'org.apache.hadoop.hive.ql.io.HiveIgnoreKeyTextOutputFormat'"
             )
-        location, stored_name = sql.literal(f"{place}/"), f"{name}_files" if key else name
+        location = sql.literal(f"{place}/")
+        stored_name = f"{name}_files" if key else name
         yield f"CREATE EXTERNAL TABLE IF NOT EXISTS {stored_name} ({typed})\n{stored}\nLOCATION {location}"
         if key:
             value = f"""url_decode(replace(regexp_extract("$path", '/{key}=([^/]*)/[^/]*$', 1), '+', '%2B'))"""

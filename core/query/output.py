@@ -15,7 +15,10 @@ FORMATS = {"csv": "FORMAT csv", "json": "FORMAT json, ARRAY true", "parquet": "F
 
 
 def write_rows(rows: duckdb.DuckDBPyRelation, path: Path | UPath, kind: str) -> None:
-    """`kind` is csv, json or parquet. In CSV, text that would run as a formula gets an apostrophe first."""
+    """Write rows to a file.
+
+    `kind` is csv, json or parquet. In CSV, text that would run as a formula gets an apostrophe first.
+    """
     selected = rows.query("result", "FROM (FROM result)")  # The subquery renames columns that share a name.
     assert selected is not None
     columns = ", ".join(map(_for_a_spreadsheet, selected.columns, selected.types)) if kind == "csv" else "*"

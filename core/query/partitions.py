@@ -12,7 +12,9 @@ from divshift.query import catalog
 from divshift.query.database import Database
 from divshift.query.sql import identifier, literal
 
-TRAIN, VALIDATION, TEST = (pl.col("split") == split for split in ("train", "validation", "test"))
+TRAIN = pl.col("split") == "train"
+VALIDATION = pl.col("split") == "validation"
+TEST = pl.col("split") == "test"
 FETCHED = pl.col("status").eq_missing(Status.OK.value)
 STILL_FETCHABLE = pl.col("status").is_null() | (pl.col("status") == Status.UNAVAILABLE.value)
 UNLABELLED = "unlabelled"
@@ -22,13 +24,14 @@ OBSERVATION_NUMBER = catalog.OBSERVATION_NUMBER["duckdb"]
 class Partitions:
     def __init__(self, database: Database, config: Config, needs_photos: bool = True) -> None:
         """If nothing `needs_photos`, a shared release's photos stand as they did when it was shared."""
-        self.database, self.config = database, config
+        self.database = database
+        self.config = config
         self.statuses = statuses_of(database, config.photos.size, needs_photos)
         # A study goes through one training partition's pairs in turn.
         self.photos = lru_cache(maxsize=3)(self._read)
 
     def _read(self, name: str) -> pl.DataFrame:
-        """A row a photo, in id order. `label` is the id of its taxon at the rank being learnt."""
+        """Read a row for each photo, in id order. `label` is the id of its taxon at the rank being learnt."""
         names = self.database.manifest["partitions"]
         if name not in names and self.config.partition_rule(name) is None:
             raise InputError(f"{self.database.release.folder}: there is no partition {name}. {suggest(name, names)}")
@@ -40,7 +43,7 @@ class Partitions:
         return as_places(photos) if self.config.training.of_places else photos
 
     def unlabelled(self, name: str, required: bool = False) -> pl.DataFrame:
-        """The fetched photos of a partition's unlabelled observations, each with its `file`. None is in test."""
+        """Give the fetched photos of a partition's unlabelled observations, each with its `file`. None is in test."""
         if UNLABELLED not in self.database.tables:
             if required:
                 raise InputError(
@@ -52,17 +55,19 @@ class Partitions:
             SEMI JOIN (FROM {UNLABELLED} WHERE name = ? AND split != 'test') USING (observation_uuid)
             WHERE NOT contested ORDER BY photo_id
         """
-        require_fetched(photos := self.database.frame(query, [self.config.photos.size, name]), name, self.database)
+        photos = self.database.frame(query, [self.config.photos.size, name])
+        require_fetched(photos, name, self.database)
         return photos.filter(FETCHED).drop("status")
 
     @property
     def group_columns(self) -> list[str]:
-        """Those of `observations` whose values make the groups of a worst-group accuracy, and of GroupDRO."""
+        """List the columns of `observations` that make the groups of a worst-group accuracy, and of GroupDRO."""
         study = self.config.study
         check_columns(self.database, study.group_by, "study.group_by")
-        return study.group_by or [
-            study.land_use_layer if study.land_use_layer in self.database.manifest["layers"] else "region"
-        ]
+        if study.group_by:
+            return study.group_by
+        has_land_use = study.land_use_layer in self.database.manifest["layers"]
+        return [study.land_use_layer if has_land_use else "region"]
 
     @property
     def _has_photos(self) -> bool:
@@ -75,12 +80,15 @@ class Partitions:
 
     @cached_property
     def labelled(self) -> pl.DataFrame:
-        """Every photo that a partition may hold, in order of `key`. So they are joined to observations only once."""
+        """This has every photo that a partition may hold, in order of `key`.
+
+        Thus they are joined to observations only once.
+        """
         one_each = "(SELECT NULL::BIGINT AS photo_id, observation_uuid, species_id FROM observations)"
         return self._described("photos" if self._has_photos else one_each)
 
     def tested(self, names: Iterable[str]) -> pl.DataFrame:
-        """The test photos of some partitions, each once, in order of `key`. It is far quicker than `labelled`."""
+        """Give the test photos of some partitions, each once, in order of `key`. It is far quicker than `labelled`."""
         return self._described(f"""(
             SELECT DISTINCT photo_id, observation_uuid, species_id FROM partitions
             WHERE split = 'test' AND name IN ({", ".join(map(literal, names))})
@@ -114,7 +122,7 @@ class Partitions:
         return self._text(layer) if layer in self.database.manifest["layers"] else "NULL::VARCHAR"
 
     def _text(self, column: str) -> str:
-        """Its value as text, or null for water."""
+        """Write the SQL for a column's value as text, or null for water."""
         value = f"o.{identifier(column)}"
         water = self.config.layers[column].water if column in self.config.layers else []
         is_water = " OR ".join(f"{value} = try(cast_to_type({literal(str(each))}, {value}))" for each in water)
@@ -122,20 +130,22 @@ class Partitions:
 
 
 def statuses_of(database: Database, size: str, needs_photos: bool) -> str:
-    """A query for each `photo_id` that has been tried, with its `status`."""
+    """Write a query for each `photo_id` that has been tried, with its `status`."""
     if database.release.is_shared and not needs_photos:
         return "SELECT photo_id, shared_status AS status FROM photos WHERE shared_status IS NOT NULL"
     return f"SELECT photo_id, status FROM downloads WHERE size = {literal(size)}"
 
 
 def check_columns(database: Database, columns: Sequence[str], key: str) -> None:
-    known = database.frame("SELECT column_name FROM (DESCRIBE observations)").to_series().to_list() if columns else []
+    if not columns:
+        return
+    known = database.frame("SELECT column_name FROM (DESCRIBE observations)").to_series().to_list()
     if unknown := [name for name in columns if name not in known or name == "geometry"]:
         raise InputError(f"{key}: observations has no column {unknown[0]} to group by. {suggest(unknown[0], known)}")
 
 
 def as_places(photos: pl.DataFrame) -> pl.DataFrame:
-    """A row an observation."""
+    """Keep one row for each observation, whose number stands in for `photo_id`."""
     places = photos.with_columns(photo_id="observation", status=pl.lit(Status.OK.value))
     return places.sort("photo_id", "split").unique("photo_id", keep="first", maintain_order=True)
 

@@ -18,7 +18,7 @@ DAMAGED = re.compile(r"""^Invalid Input Error: .*[Ff]ile ['"](.*\.parquet)['"]""
 
 
 def connect(release: Release, query: str | None = None) -> duckdb.DuckDBPyConnection:
-    """A connection with a view for every table, or just for those that `query` can mean.
+    """Open a connection with a view for every table, or just for those that `query` can mean.
 
     The query may also name `previous.table`, or `"<release>".table`.
     """
@@ -38,7 +38,8 @@ def connect(release: Release, query: str | None = None) -> duckdb.DuckDBPyConnec
 
 
 def _create_views(connection: duckdb.DuckDBPyConnection, schema: str, release: Release, query: str | None) -> None:
-    tables, views = release.tables, catalog.views(release)
+    tables = release.tables
+    views = catalog.views(release)
     wanted = _mentioned(query, {*tables, *views}) if query else {*tables, *views}
     for name in wanted & views.keys():
         wanted = wanted | _mentioned(views[name], set(tables))

@@ -22,7 +22,7 @@ WITHHELD_ADDRESS = "https://withheld.invalid/"
 
 @dataclass(frozen=True)
 class Aliases:
-    """For each column of ids, a frame of the `old` values that are replaced and their `new` ones."""
+    """For each column of ids, this holds a frame of the `old` values that are replaced and their `new` ones."""
 
     by_column: dict[str, pl.DataFrame]
 

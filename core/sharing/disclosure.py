@@ -7,7 +7,7 @@ from typing import Self
 
 import polars as pl
 
-from divshift.config import BlocksSampler, Config, Partition
+from divshift.config import BlocksSampler, Config, Partition, Regions
 from divshift.earth.space import COORDINATES, RADIUS_M
 from divshift.errors import InputError
 from divshift.query.database import Database
@@ -59,7 +59,7 @@ def _shared_columns(database: Database, config: Config, groups: Sequence[str], g
         raise InputError(f"A shared store has no coordinates, so it cannot group by {placing[0]}. Leave that out.")
     layers = [name for name in (study.land_use_layer, study.ecoregion_layer) if name in database.manifest["layers"]]
     columns = [*ALWAYS_SHARED, *config.events, *layers, *groups]
-    if not _has_a_small_region(database, config, grain_km):
+    if not _has_a_small_region(database, config.regions, grain_km):
         columns.append("region")
     if unasked := [name for name in study.group_by if name not in columns]:
         raise InputError(
@@ -69,10 +69,10 @@ def _shared_columns(database: Database, config: Config, groups: Sequence[str], g
     return columns
 
 
-def _has_a_small_region(database: Database, config: Config, grain_km: float) -> bool:
+def _has_a_small_region(database: Database, regions: Regions, grain_km: float) -> bool:
     """A region's name places its records within it."""
     outline = database.release.table("outline")
-    if not (config.regions.field and own_files.parquet_files(outline)):
+    if not (regions.field and own_files.parquet_files(outline)):
         return False
     longitude, latitude = map(pl.col, COORDINATES)
     corners = own_files.read_table(outline).group_by("region")

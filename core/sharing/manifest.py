@@ -41,11 +41,12 @@ def _config(release: Release, disclosure: Disclosure, partitions: set[str]) -> T
     if "region" in disclosure.hidden:
         config["regions"] |= {"field": None, "keep": [STUDY_AREA]}
     config["partitions"] = _rules(release, disclosure)
-    config["biases"] = {
-        name: bias | {"pairs": pairs}
-        for name, bias in config["biases"].items()
-        if (pairs := [pair for pair in bias["pairs"] if partitions.issuperset(pair)])
-    }
+    biases = {}
+    for name, bias in config["biases"].items():
+        pairs = [pair for pair in bias["pairs"] if partitions.issuperset(pair)]
+        if pairs:
+            biases[name] = bias | {"pairs": pairs}
+    config["biases"] = biases
     return config
 
 

@@ -13,7 +13,8 @@ from divshift.store import own_files
 from divshift.store.markers import write_marker
 
 AUDIT_TABLES = ("background", "cells", "climates", "effort", "gaps", "shares", "target_group")
-MARKER, LATEST = "audit.json", "latest.json"
+MARKER = "audit.json"
+LATEST = "latest.json"
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Audits:
         return Audit(folder, facts)
 
     def make_latest(self, audit: Audit) -> None:
-        """On one line, as Spark reads JSON."""
+        """Point to an audit. The pointer is on one line, since Spark reads JSON so."""
         pointer = {"release": self.folder.name, "audit": audit.folder.name}
         files.write_bytes(self.folder / LATEST, json.dumps(pointer).encode())
 

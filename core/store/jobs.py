@@ -37,12 +37,15 @@ class Outcome(StrEnum):
 
 class Job:
     def __init__(self, store: Store, command: str, alone: bool) -> None:
-        self.store, self.began, self.lines = store, datetime.now(UTC), list[str]()
+        self.store = store
+        self.began = datetime.now(UTC)
+        self.lines = list[str]()
         self.name = f"{self.began:%Y%m%dT%H%M%S%f}-{command}-{files.unique_name()[:4]}"
         self.row: dict[str, Any] = {"job": self.name, "command": command, "started_at": self.began, "stages": []}
         self.row["outcome"] = Outcome.RUNNING
         self.lease = leases.Lease(store.leases, self.name, alone)
-        self.ended, self._saving = threading.Event(), threading.RLock()
+        self.ended = threading.Event()
+        self._saving = threading.RLock()
 
     def note(self, release: Release | None = None, **values: Any) -> None:
         """Fill in some of its row, such as its `outcome` if that is not `done`."""
@@ -74,7 +77,8 @@ class Job:
     def end(self, outcome: Outcome, cause: str | None = None) -> None:
         with self._saving:
             if not self.ended.is_set():
-                self.row |= {"cause": cause} if cause else {}
+                if cause:
+                    self.row["cause"] = cause
                 if self.row["outcome"] is Outcome.RUNNING or outcome is Outcome.STOPPED:
                     self.row["outcome"] = outcome
                 self.said(": ".join(filter(None, [self.row["outcome"], self.row.get("cause")])))
@@ -106,7 +110,10 @@ def running_job() -> Job | None:
 
 @contextmanager
 def job(store: Store, command: str, alone: bool = False, unattended: bool = False) -> Iterator[Job]:
-    """Part of another job is no job of its own. A mistake leaves no store where there was none, unless `unattended`."""
+    """Run some work as a job, or as part of the job that is already running.
+
+    A mistake leaves no store where there was none, unless `unattended`.
+    """
     if (outer := _running.get()) and outer.store.root == store.root:
         yield outer
         return
@@ -129,9 +136,13 @@ def job(store: Store, command: str, alone: bool = False, unattended: bool = Fals
 
 
 def _ending(error: BaseException) -> tuple[Outcome, str]:
-    """A store may be shared, and only our own messages are known to hold no secrets."""
+    """Give an error's outcome and cause.
+
+    A store may be shared, and only our own messages are known to hold no secrets.
+    """
     if isinstance(error, InputError | NotNow):
-        return Outcome.UNFINISHED if isinstance(error, NotNow) else Outcome.FAILED, str(error)
+        outcome = Outcome.UNFINISHED if isinstance(error, NotNow) else Outcome.FAILED
+        return outcome, str(error)
     if not isinstance(error, Exception):
         return Outcome.STOPPED, type(error).__name__
     where = traceback.extract_tb(error.__traceback__)[-1].name
@@ -141,6 +152,7 @@ def _ending(error: BaseException) -> tuple[Outcome, str]:
 def _note_the_dead(store: Store) -> None:
     for dead in (each.job for each in leases.holders(store.leases) if not each.alive):
         with suppress(FileNotFoundError):
-            if len(row := files.read_parquet(store.job(dead)).filter(outcome=Outcome.RUNNING.value)):
+            row = files.read_parquet(store.job(dead)).filter(outcome=Outcome.RUNNING.value)
+            if len(row):
                 files.write_parquet(store.job(dead), row.with_columns(outcome=pl.lit(Outcome.KILLED.value)))
         leases.remove_lease(store.leases, dead)

@@ -26,7 +26,8 @@ class Holder:
 
 class Lease:
     def __init__(self, folder: UPath, job: str, alone: bool) -> None:
-        self.path, self.alone = folder / f"{job}.json", alone
+        self.path = folder / f"{job}.json"
+        self.alone = alone
         # The kernel lets go of this when the job dies, so its own machine need not wait for the lease to lapse.
         self.lock = _lock_of(job).open("w")
         fcntl.flock(self.lock, fcntl.LOCK_EX)

@@ -10,11 +10,16 @@ from divshift.io import files, seal
 
 
 def write_marker(path: UPath, value: dict[str, Any], maybe_unsealed: Iterable[UPath] = ()) -> None:
-    """Once those files are on disk. It takes the `checksums` of the given ones that have none of their own."""
+    """Write a marker once the files beside it are on disk.
+
+    It lists `checksums` for the given files that hold none of their own.
+    """
     checksums = {files.below(path.parent, each): checksum(each) for each in maybe_unsealed if not _is_sealed(each)}
     files.sync_folder(path.parent)
     own = {key: each for key, each in value.items() if key != "checksums"}
-    files.write_json(path, own | ({"checksums": checksums} if checksums else {}))
+    if checksums:
+        own["checksums"] = checksums
+    files.write_json(path, own)
 
 
 def checksum(path: UPath) -> str:

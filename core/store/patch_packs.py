@@ -12,7 +12,7 @@ from divshift.store import Release, shards
 
 
 def patches_folder(release: Release, patches: Patches, sources: dict[str, list[str]]) -> UPath:
-    """`sources` has the contents of each raster's files."""
+    """Name the folder of a set of patches. `sources` has the contents of each raster's files."""
     return release.shards / f"patches-{identity.digest(divshift.__version__, patches.key, sources)}"
 
 
@@ -21,7 +21,10 @@ def note_patches(release: Release, patches: Patches, folder: UPath, inputs: dict
 
 
 def find_patches(release: Release, patches: Patches) -> UPath:
-    """Refuses patches whose files have changed since, as far as this machine has those files."""
+    """Find the packed patches.
+
+    It refuses those whose files have changed since, as far as this machine has those files.
+    """
     note = files.read_json_if_there(_note(release, patches))
     if not note or not shards.finished_packs(release.shards / note["folder"]):
         raise InputError(f"{release.shards}: these patches are not packed. Run `divshift patches` to pack them.")

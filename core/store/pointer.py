@@ -14,7 +14,7 @@ from divshift.io import files
 
 @dataclass(frozen=True)
 class Pointer:
-    """What the file said when it was read."""
+    """A pointer holds what the file said when it was read."""
 
     path: UPath
     content: dict[str, Any]
@@ -43,11 +43,11 @@ class Pointer:
 
     @property
     def rolled_back(self) -> list[dict[str, str]]:
-        """Each `release` that an operator went back from, with its dump's `name` and the keys `dump` and `tables`."""
+        """List each `release` that was rolled back, with its dump's `name` and the keys `dump` and `tables`."""
         return self.content.get("rolled_back", [])
 
     def move(self, content: dict[str, Any]) -> bool:
-        """Say something else, unless the file has changed since it was read."""
+        """Replace the file's content unless it has changed since it was read, and tell whether that was done."""
         # On one line, so that SQL engines read it as a table.
         line = json.dumps(content).encode() + b"\n"
         return self._swap_on_disk(line) if files.is_local(self.path) else self._swap_in_bucket(line)
@@ -56,7 +56,8 @@ class Pointer:
         # The kernel lets go of this lock when its holder dies.
         with Path(self.path.with_name(".current.lock").path).open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if unchanged := self.read(self.path) == self:
+            unchanged = self.read(self.path) == self
+            if unchanged:
                 files.write_bytes(self.path, content)
             return unchanged
 

@@ -11,7 +11,10 @@ from divshift.store.store import FORMAT, Store
 
 
 def make_current(release: Release, seen: Pointer, going_back_from: Collection[Release] = ()) -> Release:
-    """`seen` is the pointer as it was when the work began. A run that has moved it since is not overruled."""
+    """Make a release current.
+
+    `seen` is the pointer as it was when the work began. A run that has moved it since is not overruled.
+    """
     store = release.store
     if seen.release != release.name:
         left = [
@@ -24,11 +27,13 @@ def make_current(release: Release, seen: Pointer, going_back_from: Collection[Re
             for each in going_back_from
         ]
         gone = {release.name, *(each.name for each in going_back_from)}
+        published = [name for name in store.published(seen) if name not in gone]
+        still_rolled_back = [each for each in seen.rolled_back if each["tables"] != release.tables_key]
         content = {
             "format": FORMAT,
             "release": release.name,
-            "published": [*(name for name in store.published(seen) if name not in gone), release.name],
-            "rolled_back": [*(each for each in seen.rolled_back if each["tables"] != release.tables_key), *left],
+            "published": [*published, release.name],
+            "rolled_back": [*still_rolled_back, *left],
         }
         if not seen.move(content):
             rival = store.release()
@@ -43,8 +48,9 @@ def make_current(release: Release, seen: Pointer, going_back_from: Collection[Re
 
 
 def overrule(release: Release, seen: Pointer) -> Release:
-    """An operator's choice. `refresh` does not bring back the releases that it displaces."""
-    store, published = release.store, release.store.published(seen)
+    """Make an operator's choice current. `refresh` does not bring back the releases that it displaces."""
+    store = release.store
+    published = release.store.published(seen)
     if release.name in published:
         displaced = [store.release(name) for name in published[published.index(release.name) + 1 :]]
     else:
@@ -54,18 +60,23 @@ def overrule(release: Release, seen: Pointer) -> Release:
 
 
 def why_rolled_back(release: Release, pointer: Pointer) -> str | None:
-    """Another config or DivShift may build a bad dump under another name, so the dump counts too."""
+    """Say why a release counts as rolled back, if it does.
+
+    Another config or DivShift may build a bad dump under another name, so the dump counts too.
+    """
     current = release.store.current(pointer)
+    has_current_tables = current is not None and current.tables_key == release.tables_key
+    has_current_dump = current is not None and current.dump_key == release.dump_key
     for each in pointer.rolled_back:
-        if each["tables"] == release.tables_key != (current and current.tables_key):
+        if each["tables"] == release.tables_key and not has_current_tables:
             return f"{each['release']}, which has the same tables, was rolled back"
-        if each["dump"] == release.dump_key != (current and current.dump_key):
+        if each["dump"] == release.dump_key and not has_current_dump:
             return f"{each['release']}, which is of the same dump, was rolled back"
     return None
 
 
 def write_catalog(store: Store) -> None:
-    """The lists of the current release's files, and a copy of the pointer. A rival may publish meanwhile."""
+    """Write the lists of the current release's files, and a copy of the pointer. A rival may publish meanwhile."""
     for _ in range(5):
         pointer = store.pointer()
         for name, table in store.release(pointer.release).tables.items():

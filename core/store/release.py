@@ -59,7 +59,7 @@ class Draft:
 
     @property
     def work(self) -> UPath:
-        """For what one stage of the build hands to the next."""
+        """This folder holds what one stage of the build hands to the next."""
         return self.folder / "work"
 
     def table(self, name: str) -> UPath:
@@ -92,7 +92,7 @@ class Release(Draft):
 
     @cached_property
     def audit(self) -> Audit | None:
-        """The latest, as it was when this was first asked."""
+        """This is the latest audit, as it was when this was first asked."""
         return self.audits.latest()
 
     @cached_property
@@ -100,7 +100,7 @@ class Release(Draft):
         return self.store.shared_tables()
 
     def rows_in(self, table: str) -> UPath:
-        """This release's folder in `results`, `group_results` or `ranges`."""
+        """Give this release's folder in `results`, `group_results` or `ranges`."""
         return self.store.tables[table].folder / self.name
 
     def document(self, kind: str) -> UPath:
@@ -121,11 +121,10 @@ class Release(Draft):
 
     @property
     def dump_key(self) -> str:
-        """Names the dump's contents, wherever it lies."""
+        """This digest names the dump's contents, wherever it lies."""
         inputs = self.manifest["inputs"].items()
-        return digest(
-            sorted(str(contents) for path, contents in inputs if f"{path}/".startswith(f"{self.dump}/")) or self.dump
-        )
+        of_the_dump = sorted(str(contents) for path, contents in inputs if f"{path}/".startswith(f"{self.dump}/"))
+        return digest(of_the_dump or self.dump)
 
     @property
     def is_open_data(self) -> bool:
@@ -134,7 +133,7 @@ class Release(Draft):
 
     @property
     def is_shared(self) -> bool:
-        """Whether `divshift share` made it, so that it has no coordinates."""
+        """Tell whether `divshift share` made it, so that it has no coordinates."""
         return "shared" in self.manifest
 
     def require_places(self, work: str) -> None:
@@ -146,7 +145,7 @@ class Release(Draft):
 
     @property
     def ranks(self) -> UPath:
-        """For each file of its results, where each test photo's truth was among the guesses."""
+        """For each file of its results, this folder says where each test photo's truth was among the guesses."""
         return self.store.ranks / self.name
 
     @property
@@ -154,12 +153,12 @@ class Release(Draft):
         return self.note("damaged").exists()
 
     def note(self, kind: Literal["held", "damaged", "peaks"]) -> UPath:
-        """The file that says why it is held or damaged, or what the gates have to remember."""
+        """Give the file that says why it is held or damaged, or what the gates have to remember."""
         return self.folder / f"{kind}.json"
 
     @property
     def covariates(self) -> list[str]:
-        """The layers that a model of places reads: those that give a number anywhere, without Spark."""
+        """List the layers that a model of places reads: those that give a number anywhere, without Spark."""
         return [name for name, kind in self.layer_kinds.items() if kind != "polygons"]
 
     def config(self, overrides: Sequence[str] = (), recipe: str | None = None) -> Config:

@@ -35,11 +35,16 @@ class Store:
         if isinstance(root, str) and "://" in root and (found := re.search("[#?]", root)):
             raise InputError(f"{root}: a store's address cannot hold {found[0]}. Choose another --store.")
         self.root = files.locate(root)
-        self.releases_folder, self.reports = self.root / "releases", self.root / "reports"
-        self.scans, self.shards = self.root / "cache" / "scans", self.root / "cache" / "shards"
-        self.unsettled, self.set_aside = self.root / "cache" / "unsettled", self.root / "damaged"
-        self.pointer_path, self.pointer_copy = self.root / "current.json", self.root / "catalog" / "current.json"
-        self.leases, self.audits = self.root / "leases", self.root / "audits"
+        self.releases_folder = self.root / "releases"
+        self.reports = self.root / "reports"
+        self.scans = self.root / "cache" / "scans"
+        self.shards = self.root / "cache" / "shards"
+        self.unsettled = self.root / "cache" / "unsettled"
+        self.set_aside = self.root / "damaged"
+        self.pointer_path = self.root / "current.json"
+        self.pointer_copy = self.root / "catalog" / "current.json"
+        self.leases = self.root / "leases"
+        self.audits = self.root / "audits"
         self.ranks = self.root / "ranks"
         self.runs = self.root / "runs"
         self.tables = {
@@ -78,7 +83,7 @@ class Store:
         return [self.predictions(run), self.epochs(run), self.run(run)]
 
     def file_list(self, table: str) -> UPath:
-        """The folder in which Athena and Trino find a table's current files."""
+        """Give the folder in which Athena and Trino find a table's current files."""
         return self.root / "catalog" / table
 
     def job(self, name: str) -> UPath:
@@ -88,7 +93,7 @@ class Store:
         return self.root / "logs" / f"{job}.log"
 
     def job_names(self) -> list[str]:
-        """Oldest first."""
+        """List the jobs, oldest first."""
         return [path.stem for path in own_files.folders(self.tables["jobs"].folder, rf"{own_files.JOB}\.parquet")]
 
     def files(self) -> list[UPath]:
@@ -141,8 +146,9 @@ class Store:
         return list(dict.fromkeys(pack for pack in packs if self.shards in pack.parents))
 
     def of_other_releases(self, kept: Collection[str]) -> list[UPath]:
-        """The folders of finished releases other than these, and of all that belongs to them alone."""
-        newest, shared = self.release_names()[-1], {each.shards for each in self.releases() if each.name in kept}
+        """List the folders of finished releases other than these, and of all that belongs to them alone."""
+        newest = self.release_names()[-1]
+        shared = {each.shards for each in self.releases() if each.name in kept}
         folders = [self.release(name).folder for name in self.release_names() if name not in kept]
         by_release = (self.tables[name].folder for name in ("results", "group_results", "ranges"))
         for parent in (self.shards, self.reports, self.audits, self.ranks, *by_release):
@@ -151,7 +157,7 @@ class Store:
         return [folder for folder in folders if folder not in shared]
 
     def release_names(self) -> list[str]:
-        """Oldest first. A folder without a manifest is a build that has not finished."""
+        """List the releases, oldest first. A folder without a manifest is a build that has not finished."""
         names = sorted(path.parent.name for path in self.releases_folder.glob("*/manifest.json"))
         return [name for name in names if re.fullmatch(RELEASE, name)]
 
@@ -174,7 +180,7 @@ class Store:
         return self.release(pointer.release) if pointer.release in self.release_names() else None
 
     def published(self, pointer: Pointer) -> list[str]:
-        """The releases that have been current and were not rolled back, in that order."""
+        """List the releases that have been current and were not rolled back, in that order."""
         names = self.release_names()
         return [name for name in format_1.published(pointer, names) if name in names]
 
@@ -183,7 +189,7 @@ class Store:
         return self.release(self.pointer().release or max(self.release_names(), default=None))
 
     def release(self, name: str | None = None) -> Release:
-        """The release of that name, or else the current one."""
+        """Open the release of that name, or else the current one."""
         name = name or self.pointer().release
         if name is None and (waiting := self.release_names()):
             raise InputError(
@@ -208,23 +214,26 @@ class Store:
         return Release(self, name, manifest, format_1.tables_key(manifest), format_1.layer_kinds(manifest))
 
     def find(self, **wanted: str) -> Release | None:
-        """A whole release whose manifest has these values: the current one if it has, or else the newest."""
+        """Find a whole release whose manifest has these values: the current one if it has, or else the newest."""
         current = self.pointer()
         whole = (each for each in self.releases() if not (each.is_damaged or each.is_shared))
         matches = [each for each in whole if wanted.items() <= each.manifest.items()]
         return max(matches, key=lambda each: (each.name == current.release, each.name), default=None)
 
     def before(self, release: Release) -> Release:
-        """If any was published before it, the last of those."""
+        """Open the last release that was published before this one, or else the last that was built before it."""
         published = self.published(self.pointer())
         earlier = published[: published.index(release.name)] if release.name in published else []
-        earlier = earlier or [name for name in published if name < release.name]
-        if not (earlier := earlier or [name for name in self.release_names() if name < release.name]):
+        if not earlier:
+            earlier = [name for name in published if name < release.name]
+        if not earlier:
+            earlier = [name for name in self.release_names() if name < release.name]
+        if not earlier:
             raise InputError(f"{self.root}: no release is older than {release.name}. Build another first.")
         return self.release(earlier[-1])
 
     def drafts(self) -> list[UPath]:
-        """Builds that are running, or were killed."""
+        """List the folders of builds that are running, or were killed."""
         finished = set(self.release_names())
         return [folder for folder in self._release_folders() if folder.name not in finished and own_files.below(folder)]
 
@@ -235,9 +244,10 @@ class Store:
 
     @contextmanager
     def draft(self) -> Iterator[Draft]:
-        """A folder to build a release in. Unless it is published, nothing of it remains."""
+        """Give a folder to build a release in. Unless it is published, nothing of it remains."""
         # Names are in order of age, even within a second.
-        draft = Draft(self, f"{datetime.now(UTC):%Y%m%dT%H%M%S-%f}"[:-3] + files.unique_name()[:3])
+        to_the_millisecond = f"{datetime.now(UTC):%Y%m%dT%H%M%S-%f}"[:-3]
+        draft = Draft(self, to_the_millisecond + files.unique_name()[:3])
         try:
             yield draft
         except BaseException:

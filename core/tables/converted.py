@@ -18,14 +18,15 @@ from divshift.io.streams import DAMAGE, open_stream, read_chunks
 from divshift.tables.lines import MAX_LINES_ABOVE_HEADER
 from divshift.tables.sheet_extent import refuse_sprawling
 
-WORKBOOKS, PARQUET = (".xlsx", ".xlsm", ".xls", ".ods"), (".parquet", ".pq")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+PARQUET = (".parquet", ".pq")
 MAX_WORKBOOK_BYTES = 512 << 20
 ROWS_AT_ONCE = 20_000
 CELLS_AT_ONCE = 1_000_000
 
 
 def text_chunks(path: UPath, encoding: str | None = None) -> Generator[bytes, None, None]:
-    """A path may lead on into a workbook, to one of its sheets."""
+    """Yield a table as chunks of text. A path may lead on into a workbook, to one of its sheets."""
     if path.suffix.lower() in WORKBOOKS:
         yield from _from_sheet(path, 0)
     elif path.parent.suffix.lower() in WORKBOOKS and path.parent.is_file():
@@ -50,7 +51,8 @@ def sheets(path: UPath) -> list[UPath]:
 
 def _workbook(path: UPath, sheet: str | int | None = None) -> CalamineWorkbook:
     with open_stream(path) as stream:
-        if len(data := stream.read(MAX_WORKBOOK_BYTES + 1)) > MAX_WORKBOOK_BYTES:
+        data = stream.read(MAX_WORKBOOK_BYTES + 1)
+        if len(data) > MAX_WORKBOOK_BYTES:
             raise InputError(f"{path}: a workbook is at most 512 MB. Save it as CSV.")
     with _workbook_faults_explained(path):
         refuse_sprawling(data, str(path), sheet)
@@ -72,7 +74,8 @@ def _from_sheet(path: UPath, which: str | int) -> Iterator[bytes]:
     # The first chunk must reach the header, however wide the sheet is.
     rows_at_once = max(CELLS_AT_ONCE // max(sheet.width, 1), MAX_LINES_ABOVE_HEADER)
     while some := list(islice(rows, min(rows_at_once, ROWS_AT_ONCE))):
-        csv.writer(text := io.StringIO()).writerows([_cell(value) for value in row] for row in some)
+        text = io.StringIO()
+        csv.writer(text).writerows([_cell(value) for value in row] for row in some)
         yield text.getvalue().encode()
 
 
@@ -97,4 +100,6 @@ def _from_parquet(path: UPath) -> Iterator[bytes]:
 def _as_text(name: str, kind: pl.DataType) -> pl.Expr:
     if kind == pl.List(pl.String):  # As GBIF keeps its issues and observers.
         return pl.col(name).list.join(";")
-    return pl.lit(None, pl.String).alias(name) if kind.is_nested() or kind in (pl.Binary, pl.Duration) else pl.col(name)
+    if kind.is_nested() or kind in (pl.Binary, pl.Duration):
+        return pl.lit(None, pl.String).alias(name)
+    return pl.col(name)

@@ -26,14 +26,18 @@ def _parts(text: pl.Series) -> pl.DataFrame:
 
 def _signs(text: pl.Series) -> set[str]:
     """A number over 12 is a day."""
-    first, second = (_parts(text)[name].cast(pl.Int32) for name in ("first", "second"))
+    parts = _parts(text)
+    first = parts["first"].cast(pl.Int32)
+    second = parts["second"].cast(pl.Int32)
     proofs = {"dmy": (first > 12) & (second <= 12), "mdy": (second > 12) & (first <= 12)}
     return {order for order, rows in proofs.items() if rows.any()}
 
 
 def _unusual(text: pl.Series, spelling: Spelling) -> pl.Series:
-    parts, order = _parts(text), None
-    if (numeric := parts["first"].is_not_null()).any() and not (order := spelling.choose("dmy", "mdy")):
+    parts = _parts(text)
+    numeric = parts["first"].is_not_null()
+    order = spelling.choose("dmy", "mdy") if numeric.any() else None
+    if numeric.any() and not order:
         fix = 'Set source.date_order to "dmy" if the day comes first, or to "mdy" if the month does.'
         raise AmbiguousValue(numeric, fix)
     month_day = ("second", "first") if order == "dmy" else ("first", "second")
@@ -70,7 +74,7 @@ def _unusual_or_range(text: pl.Series, spelling: Spelling) -> pl.Series:
 
 
 def _in_the_past(day: pl.Expr) -> pl.Expr:
-    """For a year of two digits."""
+    """Move a date whose year had two digits back a century, if it would be in the future."""
     return pl.when(day > datetime.now(UTC).date()).then(day.dt.offset_by("-100y")).otherwise(day)
 
 

@@ -64,39 +64,45 @@ class TableReader:
         again: Callable[[], Iterable[bytes]] | None = None,
     ) -> None:
         """`again` gives the whole file's chunks anew, should a value need the rest of it to be understood."""
-        self.where, self.source, self.again = where, source, again or (lambda: [head])
+        self.where = where
+        self.source = source
+        self.again = again or (lambda: [head])
         self._signs: dict[str, set[str]] | None = None
         self._surveying = Lock()
         self.bare_returns = has_bare_returns(head)
         required = [name for name, column in columns.items() if not column.may_be_absent]
-        self.header: Header = (assume_header if by_position else find_header)(
-            self._with_newlines(head), required, where
-        )
+        header_of = assume_header if by_position else find_header
+        self.header: Header = header_of(self._with_newlines(head), required, where)
         self.columns = {name: column for name, column in columns.items() if name in self.header.columns}
         if twice := [name for name in self.columns if self.header.columns.count(name) > 1]:
             raise InputError(f"{where}: the header names {twice[0]} twice. Remove or rename one of them.")
 
     def blocks(self, chunks: Iterable[bytes], from_start: bool = True) -> Iterator[Block]:
-        """Blocks of rows from chunks that begin at the start of the file, or else at the start of a row."""
+        """Make blocks of rows from chunks that begin at the start of the file, or else at the start of a row."""
         chunks = map(self._with_newlines, chunks)
         if from_start:
             chunks = chain([next(chunks)[self.header.end :]], chunks)
         return whole_rows(chunks, self.header, self.header.line + 1 if from_start else None, self.where)
 
     def parse(self, block: Block) -> Parsed:
-        if (clean := self._parse_if_clean(block)) is not None:
+        clean = self._parse_if_clean(block)
+        if clean is not None:
             return Parsed(clean, NONE_MALFORMED, lambda: block.lines(np.arange(len(clean))))
-        rows, width = Rows(block, self.header, self.where), len(self.header.columns)
-        whole, ragged = np.flatnonzero(rows.fields == width), np.flatnonzero(rows.fields != width)
+        rows = Rows(block, self.header, self.where)
+        width = len(self.header.columns)
+        whole = np.flatnonzero(rows.fields == width)
+        ragged = np.flatnonzero(rows.fields != width)
         data = block.data if len(whole) == len(rows) else b"".join(rows.text(whole))
         text, is_utf8 = self._split(data, block)
 
         def place(row: int) -> str:
             return at(self.where, rows.lines(rows.starts[whole[row : row + 1]])[0])
 
-        for column in () if is_utf8 else text:
-            if len(bad := column.str.contains(BAD_BYTE, literal=True).arg_true()):
-                raise InputError(f"{place(bad[0])}: {column.name} is not {self._encoding_and_fix}")
+        if not is_utf8:
+            for column in text:
+                bad = column.str.contains(BAD_BYTE, literal=True).arg_true()
+                if len(bad):
+                    raise InputError(f"{place(bad[0])}: {column.name} is not {self._encoding_and_fix}")
         try:
             values, faults = self._convert(text)
         except AmbiguousValue as doubt:
@@ -126,17 +132,18 @@ class TableReader:
         values = self._usual_values(parsed)
         separators = np.count_nonzero(np.frombuffer(block.data, np.uint8) == ord(self.header.separator))
         blanks = tuple(parsed[name].null_count() if column.may_be_blank else 0 for name, column in self.columns.items())
-        is_clean = separators == len(parsed) * (parsed.width - 1) and values.null_count().row(0) == blanks
-        may_be_empty = min(blanks) > 0
-        return values if is_clean and not may_be_empty else None
+        has_every_field = separators == len(parsed) * (parsed.width - 1)
+        is_all_understood = values.null_count().row(0) == blanks
+        may_have_empty_rows = min(blanks) > 0
+        return values if has_every_field and is_all_understood and not may_have_empty_rows else None
 
     def _read_csv(self, data: bytes, typed: bool) -> pl.DataFrame:
-        schema = {
-            name if name in self.columns else f"_{n}": (
-                self.columns[name].kind.parsed_as if typed and name in self.columns else pl.String
-            )
-            for n, name in enumerate(self.header.columns)
-        }
+        schema: dict[str, type[pl.DataType]] = {}
+        for number, name in enumerate(self.header.columns):
+            if name in self.columns:
+                schema[name] = self.columns[name].kind.parsed_as if typed else pl.String
+            else:
+                schema[f"_{number}"] = pl.String
         quote = '"' if self.header.quoted else None
         rows = pl.scan_csv(
             data,
@@ -149,12 +156,15 @@ class TableReader:
         return (rows if typed else rows.select(list(self.columns))).collect()
 
     def _split(self, data: bytes, block: Block) -> tuple[pl.DataFrame, bool]:
-        """The used columns as text, and whether all the bytes were UTF-8."""
+        """Give the used columns as text, and tell whether all the bytes were UTF-8."""
         try:
-            data.isascii() or data.decode()
+            if not data.isascii():
+                data.decode()
             is_utf8 = True
         except UnicodeDecodeError:
-            data, is_utf8 = re.sub("[\udc80-\udcff]", BAD_BYTE, data.decode(errors="surrogateescape")).encode(), False
+            escaped = data.decode(errors="surrogateescape")
+            data = re.sub("[\udc80-\udcff]", BAD_BYTE, escaped).encode()
+            is_utf8 = False
         try:
             return self._read_csv(data, typed=False), is_utf8
         except pl.exceptions.ComputeError as error:
@@ -174,7 +184,7 @@ class TableReader:
         return Spelling(lambda: self._survey()[name], lambda: set().union(*self._survey().values()))
 
     def _survey(self) -> dict[str, set[str]]:
-        """What each column shows of its spelling, over the whole file, so that no block decides for itself."""
+        """Find what each column shows of its spelling, over the whole file, so that no block decides for itself."""
         with self._surveying:
             if self._signs is None:
                 signs: dict[str, set[str]] = {name: set() for name in self.columns}
@@ -188,21 +198,22 @@ class TableReader:
 
     @property
     def _has_commas(self) -> bool:
-        """Whether a decimal comma has come to light."""
+        """Tell whether a decimal comma has come to light."""
         return any("," in signs for signs in (self._signs or {}).values())
 
     def _usual_values(self, text: pl.DataFrame) -> pl.DataFrame:
         return text.select(column.kind.usual(pl.col(name)).alias(name) for name, column in self.columns.items())
 
     def _convert(self, text: pl.DataFrame) -> tuple[pl.DataFrame, dict[int, str]]:
-        """The values of every row, and for each row that has a bad one, the first."""
+        """Give the values of every row, and the first fault of each row that has any."""
         values = self._usual_values(text)
         faults: dict[int, str] = {}
         unread = [name for name in self.columns if values[name].null_count() > text[name].null_count()]
         if any("," in self.columns[name].kind.signs(text[name].str.strip_chars()) for name in unread):
             self._survey()
         for name, column in reversed(self.columns.items()):
-            if self._has_commas and (misread := column.kind.misread_among_commas):
+            misread = column.kind.misread_among_commas
+            if self._has_commas and misread:
                 values = values.with_columns(pl.when(~text[name].str.contains(misread)).then(name))
             if values[name].null_count() > text[name].null_count():
                 stripped = text[name].str.strip_chars()
@@ -237,7 +248,7 @@ def _is_empty(row: bytes) -> bool:
 def read_table(
     path: UPath, columns: Mapping[str, Column], source: SourceConfig | None = None, by_position: bool = False
 ) -> Iterator[Parsed]:
-    """A whole file, a block at a time. `source` may say how it is encoded and how its dates run."""
+    """Parse a whole file, a block at a time. `source` may say how it is encoded and how its dates run."""
     again = partial(text_chunks, path, source.encoding if source else None)
     with closing(again()) as chunks:
         head = next(chunks, b"")
@@ -246,13 +257,13 @@ def read_table(
 
 
 def describe_malformed(malformed: pl.DataFrame) -> str:
-    """The first few malformed rows, one a line."""
+    """Describe the first few malformed rows, one a line."""
     examples = malformed.head(3).iter_rows()
     return "".join(f"\n  {at(file, line)}: {reason}: {text[:120]!r}" for file, line, reason, text in examples)
 
 
 def read_whole(path: UPath, columns: Mapping[str, Column], by_position: bool = False) -> pl.DataFrame:
-    """A table of which no row may be left out, with each row's `line`."""
+    """Read a table of which no row may be left out, with each row's `line`."""
     blocks = []
     for parsed in read_table(path, columns, by_position=by_position):
         if len(parsed.malformed):
@@ -264,7 +275,7 @@ def read_whole(path: UPath, columns: Mapping[str, Column], by_position: bool = F
 
 
 def refuse_rows(bad: pl.DataFrame, path: UPath, fault: str) -> None:
-    """`fault` may name the columns of the first bad row in braces."""
+    """Raise an error if any row is bad. `fault` may name the columns of the first bad row in braces."""
     if len(bad):
         first = bad.sort("line").row(0, named=True)
         more = f" ({len(bad):,} lines are like this)" if len(bad) > 1 else ""

@@ -12,25 +12,31 @@ class AmbiguousValue(Exception):
     """A value that could be read in two ways."""
 
     def __init__(self, rows: pl.Series, fix: str) -> None:
-        self.row, self.fix = rows.arg_true()[0], fix
+        self.row = rows.arg_true()[0]
+        self.fix = fix
 
 
 @dataclass(frozen=True)
 class Spelling:
-    """The signs in one column and in all of them. Finding them reads the file, so it waits until a value needs it."""
+    """This gives the signs in one column and in all of them.
+
+    Finding them reads the file, so it waits until a value needs it.
+    """
 
     own: Callable[[], Collection[str]] = set
     of_file: Callable[[], Collection[str]] = set
 
     def choose(self, *options: str) -> str | None:
-        """The one that the column shows, or failing any there, the one that the file does."""
-        shown = [each for each in options if each in self.own()] or [each for each in options if each in self.of_file()]
+        """Choose the option that the column shows, or failing any there, the one that the file does."""
+        shown = [each for each in options if each in self.own()]
+        if not shown:
+            shown = [each for each in options if each in self.of_file()]
         return shown[0] if len(shown) == 1 else None
 
 
 @dataclass(frozen=True)
 class Kind:
-    """Both readers give null for text that they do not understand."""
+    """A kind of value has two readers. Both give null for text that they do not understand."""
 
     description: str
     # The dump's own spelling, as cheaply as possible.

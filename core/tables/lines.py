@@ -14,7 +14,8 @@ from divshift.errors import InputError
 SEPARATORS = "\t,;|"
 MAX_LINES_ABOVE_HEADER = 100
 MAX_ROW_BYTES = 16 << 20
-NEWLINE, QUOTE = ord("\n"), ord('"')
+NEWLINE = ord("\n")
+QUOTE = ord('"')
 
 Offsets = NDArray[np.intp]
 
@@ -40,10 +41,11 @@ class Block:
     picked: Offsets | None = None  # Which lines are left, if some were taken out.
 
     def lines(self, numbers: Offsets) -> list[int | None]:
-        """Where in the file these lines of the block are."""
+        """Say where in the file these lines of the block are."""
         if self.line is None:
             return [None] * len(numbers)
-        return (self.line + (numbers if self.picked is None else self.picked[numbers])).tolist()
+        in_block = numbers if self.picked is None else self.picked[numbers]
+        return (self.line + in_block).tolist()
 
 
 def column_name(title: str) -> str:
@@ -51,22 +53,23 @@ def column_name(title: str) -> str:
 
 
 def candidate_headers(head: bytes) -> Iterator[Header]:
-    """Each of the first lines, cut at each separator."""
-    end, lines = 0, head.split(b"\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]
+    """Yield each of the first lines, cut at each separator."""
+    end = 0
+    lines = head.split(b"\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]
     for number, raw in enumerate(lines, start=1):
         end += len(raw) + 1
         line = raw[: csv.field_size_limit()].decode("utf-8-sig", "replace").rstrip("\r").replace("\r", " ")
         for separator in SEPARATORS:
-            titles = tuple(
-                cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            )
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            titles = tuple(cell.strip() for cell in cells)
             columns = tuple(map(column_name, titles))
             # The dump's own tab-separated files hold quote marks as plain text.
-            yield Header(columns, separator, separator != "\t" or '"' in line, number, end, titles)
+            quoted = separator != "\t" or '"' in line
+            yield Header(columns, separator, quoted, number, end, titles)
 
 
 def find_header(head: bytes, required: Collection[str], where: str) -> Header:
-    """The first line that names every required column, whatever its separator and letter case."""
+    """Find the first line that names every required column, whatever its separator and letter case."""
     nearest: tuple[str, ...] = ()
     for header in candidate_headers(head):
         if all(name in header.columns for name in required):
@@ -82,8 +85,10 @@ def find_header(head: bytes, required: Collection[str], where: str) -> Header:
 
 
 def _quotes_join_lines(rows: bytes, header: Header) -> bool:
-    """Whether rows fall apart unless quotes are honoured, as where a spreadsheet has quoted a tab or a line break."""
-    lines = rows[: rows.rfind(b"\n")].decode(errors="replace").split("\n") if b'"' in rows else []
+    """Tell whether rows fall apart unless quotes are honoured, as where a spreadsheet has quoted a tab or a newline."""
+    if b'"' not in rows:
+        return False
+    lines = rows[: rows.rfind(b"\n")].decode(errors="replace").split("\n")
     ragged = sum(line.count(header.separator) != len(header.columns) - 1 for line in lines if '"' in line)
     try:
         parsed = list(csv.reader(lines, delimiter=header.separator, strict=True)) if ragged else []
@@ -98,7 +103,10 @@ def has_bare_returns(head: bytes) -> bool:
 
 
 def assume_header(head: bytes, columns: Collection[str], where: str) -> Header:
-    """For columns that are known by their place. The rows begin at the first line that looks like one."""
+    """Make up a header for columns that are known by their place.
+
+    The rows begin at the first line that looks like one.
+    """
     end = len(BOM_UTF8) if head.startswith(BOM_UTF8) else 0
     for number, raw in enumerate(head[end:].split(b"\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]):
         for separator in ";\t|,":
@@ -106,7 +114,8 @@ def assume_header(head: bytes, columns: Collection[str], where: str) -> Header:
             # A header's names may be numbers too, but its first is not.
             has_id = len(cells) > 1 and re.fullmatch(rb'[" ]*\d[\d.,\s]*(\.\w+)?[" ]*', cells[0])
             fits = len(cells) == len(columns) and re.search(rb"\d", cells[0])
-            if has_id or (fits and re.fullmatch(rb'[-+\d.,eE" \r]*\d[" \r]*', cells[-1])):
+            ends_with_number = fits and re.fullmatch(rb'[-+\d.,eE" \r]*\d[" \r]*', cells[-1])
+            if has_id or ends_with_number:
                 return Header(tuple(columns), separator, True, number, end)
         end += len(raw) + 1
     raise InputError(f"{where}: no line begins with an id and has {len(columns)} fields. Check the file's format.")
@@ -121,9 +130,11 @@ def whole_rows(chunks: Iterable[bytes], header: Header, line: int | None, where:
             quotes = rest.count(b'"') + chunk.count(b'"', 0, cut)
             while cut and quotes % 2:
                 earlier = chunk.rfind(b"\n", 0, cut - 1) + 1
-                quotes, cut = quotes - chunk.count(b'"', earlier, cut), earlier
+                quotes = quotes - chunk.count(b'"', earlier, cut)
+                cut = earlier
         if cut:
-            data, rest = b"".join((rest, memoryview(chunk)[:cut])), b""
+            data = b"".join((rest, memoryview(chunk)[:cut]))
+            rest = b""
             yield Block(data, line)
             if line is not None:
                 line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == NEWLINE))
@@ -139,10 +150,11 @@ def at(where: str, line: int | None) -> str:
 
 
 class Rows:
-    """Where a block's rows and fields lie, found without parsing any of them."""
+    """Finds where a block's rows and fields lie, without parsing any of them."""
 
     def __init__(self, block: Block, header: Header, where: str) -> None:
-        self.block, self.bytes = block, np.frombuffer(block.data, np.uint8)
+        self.block = block
+        self.bytes = np.frombuffer(block.data, np.uint8)
         self.marks, last_marks = self._find_marks(header, where)
         self.fields = np.diff(last_marks, prepend=-1)
         self.ends = self.marks[last_marks] + 1
@@ -156,11 +168,11 @@ class Rows:
         return [self.block.data[start:end] for start, end in spans]
 
     def lines(self, offsets: Offsets) -> list[int | None]:
-        """The line of the file at each of these offsets."""
+        """Give the line of the file at each of these offsets."""
         return self.block.lines(np.searchsorted(np.flatnonzero(self.bytes == NEWLINE), offsets))
 
     def _find_marks(self, header: Header, where: str) -> tuple[Offsets, Offsets]:
-        """The offset of every separator and row end, and which of them are row ends."""
+        """Find the offset of every separator and row end, and which of them are row ends."""
         separator = ord(header.separator)
         if header.quoted:
             marks = np.flatnonzero((self.bytes == separator) | (self.bytes == NEWLINE) | (self.bytes == QUOTE))
@@ -172,7 +184,8 @@ class Rows:
             self._check_quotes(marks[found == QUOTE], separator, where)
             counts &= ~np.logical_xor.accumulate(found == QUOTE)
         if not counts.all():
-            marks, found = marks[counts], found[counts]
+            marks = marks[counts]
+            found = found[counts]
         return marks, np.flatnonzero(found == NEWLINE)
 
     def _check_quotes(self, quotes: Offsets, separator: int, where: str) -> None:

@@ -13,31 +13,37 @@ PLAIN = "Save numbers without thousands separators."
 
 
 def _signs(text: pl.Series, whole: bool = False, small: bool = False) -> set[str]:
-    """The decimal marks that some numbers prove. A `small` one has no thousands."""
-    either, found = text.str.contains(EITHER), set()
+    """Find the decimal marks that some numbers prove. A `small` one has no thousands."""
+    either = text.str.contains(EITHER)
+    found = set()
     for mark, other in (MARKS, MARKS[::-1]):
         proofs = text.str.contains(rf"^-?[\d{other}' ]*[{mark}]\d+$") & (~either | small)
         proofs |= text.str.contains(rf"^-?[1-9]\d{{0,2}}([{other}]\d{{3}}){{2,}}$")
         if whole:
             proofs |= either & text.str.contains(other, literal=True) & ~text.str.ends_with("000")
-        found |= {mark} if proofs.any() else set()
+        if proofs.any():
+            found.add(mark)
     return found
 
 
 def _with_a_point(text: pl.Series, spelling: Spelling, whole: bool = False, small: bool = False) -> pl.Series:
-    """The same numbers with a decimal point, and no separators."""
+    """Rewrite numbers with a decimal point, and no separators."""
     text = text.str.replace("\u2212", "-").str.replace_all(r"[' \u00a0\u202f](\d{3})", "${1}")
     either = text.str.contains(EITHER).fill_null(False) & (not small)
     grouped = either & ~text.str.ends_with("000") & whole
-    if (doubtful := either & ~grouped).any():
-        if (mark := spelling.choose(*MARKS)) is None:
+    doubtful = either & ~grouped
+    if doubtful.any():
+        mark = spelling.choose(*MARKS)
+        if mark is None:
             raise AmbiguousValue(doubtful, PLAIN)
         grouped |= doubtful & ~text.str.contains(mark, literal=True)
     grouped |= text.str.contains(r"^-?[1-9]\d{0,2}((\.\d{3}){2,}|(,\d{3}){2,})$")
     for mark, other in (MARKS, MARKS[::-1]):
         with_both = text.str.contains(rf"^-?[1-9]\d{{0,2}}([{other}]\d{{3}})+[{mark}]\d+$")
         text = text.str.replace_all(other, "", literal=True).zip_with(with_both, text)
-    return text.str.replace_all("[.,]", "").zip_with(grouped.fill_null(False), text.str.replace(",", "."))
+    without_groups = text.str.replace_all("[.,]", "")
+    with_point = text.str.replace(",", ".")
+    return without_groups.zip_with(grouped.fill_null(False), with_point)
 
 
 def _unusual_integer(text: pl.Series, spelling: Spelling) -> pl.Series:

@@ -21,7 +21,7 @@ TAGS = {
 
 
 def read_records(folder: UPath, names: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """A row for each file, whose name is in `xml`, and the files that are malformed."""
+    """Read a row for each file, whose name is in `xml`, and also list the files that are malformed."""
 
     def read(name: str) -> dict[str, str | None]:
         try:
@@ -33,13 +33,13 @@ def read_records(folder: UPath, names: Sequence[str]) -> tuple[pl.DataFrame, pl.
         return tags | {"xml": name, "reason": None if root.tag == "Image" else "its root is not Image"}
 
     text = pl.DataFrame(list(map_ahead(read, names, 8)), dict.fromkeys(["xml", "reason", *TAGS], pl.String))
-    rows = text.with_columns(
-        text.select(kind.usual(pl.col(tag)))
-        .to_series()
-        .fill_null(kind.unusual(text[tag], Spelling(lambda: ["."])))
-        .alias(tag)
-        for tag, kind in TAGS.items()
-    )
+
+    def values_of(tag: str, kind: values.Kind) -> pl.Series:
+        usual = text.select(kind.usual(pl.col(tag))).to_series()
+        unusual = kind.unusual(text[tag], Spelling(lambda: ["."]))
+        return usual.fill_null(unusual).alias(tag)
+
+    rows = text.with_columns(values_of(tag, kind) for tag, kind in TAGS.items())
     faults = (
         pl.when(rows[tag].is_null() & text[tag].is_not_null()).then(pl.lit(f"{tag} is not {kind.description}"))
         for tag, kind in TAGS.items()

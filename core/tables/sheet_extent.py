@@ -26,7 +26,7 @@ ODS_VALUE_TYPE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
 
 @dataclass
 class Extent:
-    """Where a sheet's filled cells are. Rows and columns count from 1."""
+    """An extent says where a sheet's filled cells are. Rows and columns count from 1."""
 
     sheet: str = ""
     filled_rows: int = 0
@@ -54,7 +54,9 @@ def _check(extent: Extent, where: str) -> None:
         return
     rightmost = max(last_cells)
     lowest = max(last_cells, key=itemgetter(1, 0))
-    spanned = rightmost[0] * lowest[1]
+    last_column, _ = rightmost
+    _, last_row = lowest
+    spanned = last_column * last_row
     in_table = extent.filled_rows * len(last_cells)
     furthest = " and ".join(f"{_letters(column)}{row}" for column, row in sorted({lowest, rightmost}))
     reach = f"{where}: the sheet {extent.sheet} reaches as far as {furthest}"
@@ -68,7 +70,7 @@ def _check(extent: Extent, where: str) -> None:
 
 
 def _xlsx_sheets(parts: ZipFile) -> Iterator[tuple[str, str]]:
-    """Each sheet's name, and its part of the zip. What is laid out otherwise is left to Calamine."""
+    """Yield each sheet's name, and its part of the zip. What is laid out otherwise is left to Calamine."""
     named = {name.lower(): name for name in parts.namelist()}
     if not {"xl/workbook.xml", "xl/_rels/workbook.xml.rels"} <= named.keys():
         return
@@ -123,7 +125,9 @@ def _ods_filled_columns(row: ElementTree.Element) -> Iterator[int]:
 
 
 def _number(letters: str) -> int:
-    return 26 * _number(letters[:-1]) + ascii_uppercase.index(letters[-1]) + 1 if letters else 0
+    if not letters:
+        return 0
+    return 26 * _number(letters[:-1]) + ascii_uppercase.index(letters[-1]) + 1
 
 
 def _letters(column: int) -> str:

@@ -35,7 +35,7 @@ def match_species(written: pl.Series, names: dict[int, str]) -> pl.Series:
 
 
 def listed_species(place: files.Place | None, names: dict[int, str]) -> list[int]:
-    """The known species in a table with a column of them, or in a bare list. The others are named to the user."""
+    """Read the known species in a table with a column of them, or in a bare list. The others are named to the user."""
     if place is None:
         return []
     path = files.locate(place)
@@ -48,13 +48,16 @@ def listed_species(place: files.Place | None, names: dict[int, str]) -> list[int
         break
     else:
         with open_stream(path) as stream:
-            if len(text := stream.read(MAX_LIST_BYTES + 1)) > MAX_LIST_BYTES:
+            text = stream.read(MAX_LIST_BYTES + 1)
+            if len(text) > MAX_LIST_BYTES:
                 raise InputError(f"{path}: a list of species is at most 16 MB. Check the path.")
         written = pl.Series(text.decode("utf-8-sig", "replace").splitlines(), dtype=pl.String).str.strip_chars(' \t",;')
         written = written.filter(written != "")
     labels = match_species(written, names)
-    if not (found := labels.filter(labels != NO_SUCH_SPECIES).unique().sort().to_list()):
+    found = labels.filter(labels != NO_SUCH_SPECIES).unique().sort().to_list()
+    if not found:
         raise InputError(f"{path}: it names no known species. Give one a line, or a table with a column `species`.")
-    if len(strange := written.filter(labels == NO_SUCH_SPECIES)):
+    strange = written.filter(labels == NO_SUCH_SPECIES)
+    if len(strange):
         progress.say(f"{len(strange):,} of the species in {path} are not known here: {some(strange)}")
     return found

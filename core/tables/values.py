@@ -1,4 +1,4 @@
-"""From the text of a field to its value, in every spelling that has only one meaning."""
+"""Turns the text of a field into its value, in every spelling that has only one meaning."""
 
 import hashlib
 
@@ -26,7 +26,10 @@ def _usual_identifier(text: pl.Expr) -> pl.Expr:
 
 
 def _unusual_identifier(text: pl.Series, spelling: Spelling) -> pl.Series:
-    """As a spreadsheet may have saved it: 10782781.0 and 10,782,781 are both 10782781, and 1.07828E+07 is lost."""
+    """Read an id as a spreadsheet may have saved it.
+
+    So 10782781.0 and 10,782,781 are both 10782781, and 1.07828E+07 is lost.
+    """
     other = text.set(text.str.contains(r"^\d[.,]\d+E\+\d+$").fill_null(False), None)
     return INTEGER.unusual(text, spelling).cast(pl.String).fill_null(other)
 
@@ -52,14 +55,19 @@ def _unusual_flag(text: pl.Series, _: Spelling) -> pl.Series:
 
 
 def plain_names(names: pl.Expr) -> pl.Expr:
-    """The spelling in which names are compared."""
+    """Give the spelling in which names are compared."""
     return names.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s_]+", " ").str.strip_chars()
 
 
 def stable_ids(names: pl.Series) -> pl.Series:
-    """Ids for things that have only a name. They lie above any of iNaturalist's, and a float holds them exactly."""
+    """Make ids for things that have only a name.
+
+    They lie above any of iNaturalist's, and a float holds them exactly.
+    """
     distinct = names.drop_nulls().unique()
-    ids = [(1 << 52) + int(hashlib.md5(name.encode()).hexdigest()[:13], 16) for name in distinct]
+    # Thirteen hex digits are 52 bits, so each id lies between 2 ** 52 and 2 ** 53.
+    hashes = [int(hashlib.md5(name.encode()).hexdigest()[:13], 16) for name in distinct]
+    ids = [(1 << 52) + each for each in hashes]
     return names.replace_strict(distinct, pl.Series(ids, dtype=pl.Int64), default=None, return_dtype=pl.Int64)
 
 

@@ -15,7 +15,8 @@ def with_dump_chosen(config: Config) -> Config:
     if "*" not in pattern.name:
         return config
     dated = re.compile(DATE.join(map(re.escape, pattern.name.split("*"))))
-    if not (found := [str(path) for path in pattern.parent.glob(pattern.name) if dated.fullmatch(path.name)]):
+    found = [str(path) for path in pattern.parent.glob(pattern.name) if dated.fullmatch(path.name)]
+    if not found:
         raise InputError(f"{pattern}: no dump has such a name, with a date like 20261127 for the *. Check source.dump.")
     return _with_dump(config, max(found))
 
@@ -30,8 +31,9 @@ def undated(dump: str) -> str:
 
 
 def is_older(dump: str, than: str) -> bool:
-    first, second = (re.findall(DATE, files.locate(each).name) for each in (dump, than))
-    return bool(first) and first < second
+    dates = re.findall(DATE, files.locate(dump).name)
+    other_dates = re.findall(DATE, files.locate(than).name)
+    return bool(dates) and dates < other_dates
 
 
 def _with_dump(config: Config, dump: str) -> Config:

@@ -34,7 +34,8 @@ def erase_fetched(store: Store, path: UPath, going: pl.Expr, noted: pl.Expr, sta
 def erase_from_shards(store: Store, packs: list[UPath], going: pl.Expr) -> None:
     """The index is changed last, so that a job which is killed finds the same photos again."""
     for pack in packs:
-        if (listed := shards.read_index(store.shards, [pack]).filter(going)).is_empty():
+        listed = shards.read_index(store.shards, [pack]).filter(going)
+        if listed.is_empty():
             continue
         if shards.is_selection(pack):  # It is named by its photos.
             own_files.remove(pack)
@@ -50,7 +51,8 @@ def erase_from_shards(store: Store, packs: list[UPath], going: pl.Expr) -> None:
 def trim_shard(path: UPath, wanted: pl.Expr) -> None:
     if not path.exists() or files.read_parquet(path, ["photo_id"]).select(wanted.all()).item():
         return
-    if len(rest := files.read_parquet(path).filter(wanted)):
+    rest = files.read_parquet(path).filter(wanted)
+    if len(rest):
         shards.write_shard(path, rest.to_arrow(), synced=True)
     else:
         files.remove(path)
@@ -58,7 +60,8 @@ def trim_shard(path: UPath, wanted: pl.Expr) -> None:
 
 def erase_from_report(release: Release, going: pl.Expr) -> None:
     """A page that shows any of them is removed. It names each photo in its credit."""
-    if (page := release.report / "report.html").exists():
+    page = release.report / "report.html"
+    if page.exists():
         shown = [int(number) for number in re.findall(rb"photo (\d{1,19})\b", page.read_bytes())]
         if len(pl.DataFrame({"photo_id": shown}, {"photo_id": pl.Int64}).filter(going)):
             own_files.remove(release.report / "tables")

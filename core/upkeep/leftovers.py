@@ -7,7 +7,7 @@ from divshift.store.jobs import running_job
 
 
 def unfinished_builds(store: Store) -> list[UPath]:
-    """Releases with no manifest, audits that are unfinished, and scans that are unfinished or superseded."""
+    """List releases with no manifest, audits that are unfinished, and scans that are unfinished or superseded."""
     # A release that has been current is no killed build, even if it has lost its manifest.
     pointer = store.pointer()
     rolled_back = (each["release"] for each in pointer.rolled_back)
@@ -18,9 +18,10 @@ def unfinished_builds(store: Store) -> list[UPath]:
 
 
 def sweep(store: Store) -> None:
-    """Remove those, unless another job may be using them."""
+    """Remove the unfinished builds, unless another job may be using them."""
     # They are listed first. A job that begins later makes its own, and passes over these.
-    found, this = unfinished_builds(store), running_job()
+    found = unfinished_builds(store)
+    this = running_job()
     if this and not this.others():
         # A job may have finished one and left in between.
         for folder in set(found) & set(unfinished_builds(store)):

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from divshift.photos.statuses import Status
 
 # Fewer failures than this, or as many as chance would give this often, are no outage.
-FEWEST, CHANCE = 5, 0.001
+FEWEST = 5
+CHANCE = 0.001
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What a whole job saw."""
+    """This is what a whole job saw."""
 
     known: Counter[str]  # How some photos that were fetched before ended, when asked for again.
     gone: Counter[str]  # The same, for some that seemed gone for good.
@@ -22,10 +23,14 @@ class Evidence:
 
 
 def outage(seen: Evidence, max_failing: float, hopeless_share: float) -> str | None:
-    """Why the failures are the source's fault, if they are. With no month before, it takes `hopeless_share` of them."""
+    """Say why the failures are the source's fault, if they are.
+
+    With no month before, it takes `hopeless_share` of them.
+    """
     if max_failing == 1:
         return None
-    if (lost := seen.known.total() - seen.known[Status.OK]) > seen.known.total() / 2:
+    lost = seen.known.total() - seen.known[Status.OK]
+    if lost > seen.known.total() / 2:
         return f"{lost} of {seen.known.total()} photos that it gave before now fail"
     if back := seen.gone[Status.OK]:
         return f"{back} of {seen.gone.total()} photos that seemed gone came at a second try"
@@ -41,6 +46,10 @@ def outage(seen: Evidence, max_failing: float, hopeless_share: float) -> str | N
 
 
 def _beyond(failed: int, tried: int, share: float) -> bool:
+    """Tell by a one-sided exact binomial test whether photos fail more often than this share."""
     from scipy.stats import binom  # Slow to load, and most jobs have no failures to judge.
 
-    return failed >= FEWEST and share < 1 and bool(binom.sf(failed - 1, tried, share) < CHANCE)
+    if failed < FEWEST or share >= 1:
+        return False
+    p_value = binom.sf(failed - 1, tried, share)
+    return bool(p_value < CHANCE)

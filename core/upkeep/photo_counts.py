@@ -31,9 +31,8 @@ class PhotoCounts:
         statuses = Database(release).frame(query, [size])
         packs = shards.finished_packs(release.shards / size)
         packed = sum(own_files.count_rows(pack / "index") for pack in packs)
-        return cls(
-            statuses.drop("members"), max(int(statuses.filter(status=Status.OK.value)["members"].sum()) - packed, 0)
-        )
+        packable = int(statuses.filter(status=Status.OK.value)["members"].sum())
+        return cls(statuses.drop("members"), max(packable - packed, 0))
 
     @property
     def fetchable(self) -> int:
@@ -45,7 +44,7 @@ class PhotoCounts:
 
     @property
     def shortfall(self) -> str:
-        """Why they are not complete."""
+        """Say why the photos are not complete."""
         signs = f"The source seems to be down: {self.outage}. If they are really gone, set photos.max_failing = 1. "
         return f"{signs if self.outage else ''}{self.fetchable:,} photos may still be fetched."
 

@@ -122,7 +122,8 @@ def _leftovers(store: Store, going: list[UPath]) -> list[UPath]:
     """Find what killed jobs and repairs have left."""
     packs = [pack for pack in store.packs() if not shards.is_finished(pack)]
     half_written = [path for path in store.files() if own_files.HALF_WRITTEN.fullmatch(path.name)]
-    failures, set_aside = (own_files.folders(each, own_files.RANDOM) for each in (store.unsettled, store.set_aside))
+    failures = own_files.folders(store.unsettled, own_files.RANDOM)
+    set_aside = own_files.folders(store.set_aside, own_files.RANDOM)
     found = [*unfinished_builds(store), *packs, *failures, *set_aside, *half_written]
     whole_folders = {*going, *found}
     return [path for path in found if whole_folders.isdisjoint(path.parents)]
@@ -134,7 +135,8 @@ def _borrowed(store: Store, kept: Collection[str]) -> dict[UPath, pl.Series]:
     found = dict[UPath, pl.Series]()
     for pack in packs:
         for (name,), rows in shards.read_index(store.shards, [pack]).group_by("shard"):
-            if (path := store.shards / str(name)).parent.parent not in packs:
+            path = store.shards / str(name)
+            if path.parent.parent not in packs:
                 found[path] = pl.concat([found.get(path, rows["photo_id"]), rows["photo_id"]]).unique()
     return found
 

@@ -21,7 +21,7 @@ SCRATCH = ".divshift-download"
 
 
 def fetch_layers(catalogue: dict[str, Entry], folder: Path) -> tuple[Path, list[str]]:
-    """Returns the config, and what to do for each layer that has to be fetched by hand."""
+    """Fetch the layers. Returns the config, and what to do for each layer that has to be fetched by hand."""
     config = folder / "layers.toml"
     if config.is_file() and not config.read_bytes().startswith(HEADING.encode()):
         raise InputError(f"{config}: `divshift layers` did not write this file. Move it, or name another folder.")

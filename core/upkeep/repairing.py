@@ -164,7 +164,8 @@ class Repairer:
 
     def _write_again(self, shard: UPath, size: str, photo_ids: pl.Series) -> bool:
         """Write a shard again from the files that its photos were fetched into, if those still have them all."""
-        wanted, query = photo_ids.unique(), "SELECT DISTINCT file FROM downloads WHERE size = ? AND photo_id IN ?"
+        wanted = photo_ids.unique()
+        query = "SELECT DISTINCT file FROM downloads WHERE size = ? AND photo_id IN ?"
         if not self.store.release_names():
             return False
         names = Database(self.store.releases()[-1]).frame(query, [size, wanted.to_list()])["file"]

@@ -21,7 +21,7 @@ FAILED = (Outcome.FAILED, Outcome.HELD, Outcome.KILLED, Outcome.STOPPED)
 
 
 class Health(IntEnum):
-    """With the exit codes of a monitor's check."""
+    """The values are the exit codes of a monitor's check."""
 
     OK = 0
     WARNING = 1
@@ -53,7 +53,8 @@ def _unless_damaged(what: str, lines: Callable[[], Iterable[Line]]) -> Iterator[
 
 def _jobs(store: Store) -> Iterator[Line]:
     running = [each.job for each in leases.holders(store.leases) if each.alive]
-    if ended := [name for name in store.job_names() if name.split("-")[1] in PUBLISHING and name not in running]:
+    ended = [name for name in store.job_names() if name.split("-")[1] in PUBLISHING and name not in running]
+    if ended:
         row = files.read_parquet(store.job(ended[-1])).row(0, named=True)
         outcome = Outcome.KILLED.value if row["outcome"] == Outcome.RUNNING else row["outcome"]
         cause = " ".join((row["cause"] or "").split()) or f"see {store.log(ended[-1])}"
@@ -69,11 +70,18 @@ def _releases(store: Store) -> Iterator[Line]:
     for draft in store.drafts():
         yield f"build {draft.name}", "unfinished", "it is running, or was killed"
     for release in store.releases():
-        rows, dump = release.manifest["rows"], files.locate(release.dump).name
+        rows = release.manifest["rows"]
+        dump = files.locate(release.dump).name
         details = f"{rows['observations']:,} observations and {rows['photos']:,} photos from {dump}"
-        if not (state := "damaged" if release.is_damaged else states.get(release.name)):
-            held = files.read_json_if_there(release.note("held"))
-            state, details = ("held", "; ".join([details, *held["reasons"]])) if held else ("unpublished", details)
+        if release.is_damaged:
+            state = "damaged"
+        elif release.name in states:
+            state = states[release.name]
+        elif held := files.read_json_if_there(release.note("held")):
+            state = "held"
+            details = "; ".join([details, *held["reasons"]])
+        else:
+            state = "unpublished"
         yield f"release {release.name}", state, details
     if not pointer.release:
         yield "store", "empty", "no release is current. Run `divshift refresh` or `divshift build`"
@@ -89,7 +97,8 @@ def _releases(store: Store) -> Iterator[Line]:
 def _inputs(release: Release) -> Iterator[Line]:
     if "observations_key" not in release.manifest:  # It was imported, and has no next month.
         return
-    if (version := release.manifest["versions"]["divshift"]) != divshift.__version__:
+    version = release.manifest["versions"]["divshift"]
+    if version != divshift.__version__:
         yield "inputs", "stale", f"DivShift {version} built it. Run `divshift build` or `divshift refresh`"
         return
     try:
@@ -129,4 +138,7 @@ def _studies(release: Release) -> Iterator[Line]:
         FROM results GROUP BY 1 ORDER BY 1
     """
     for recipe, biases, latest in Database(release).frame(query, [release.name]).iter_rows():
-        yield (f"study {recipe}", *(("done", ", ".join(biases)) if biases else ("stale", f"last run on {latest}")))
+        if biases:
+            yield f"study {recipe}", "done", ", ".join(biases)
+        else:
+            yield f"study {recipe}", "stale", f"last run on {latest}"

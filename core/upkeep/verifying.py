@@ -16,7 +16,8 @@ from divshift.store import Release, Store, audits, markers, own_files, shards
 
 MARKERS = ("manifest.json", "done.json", "run.json", audits.MARKER)
 MOST_THREADS = 8
-MISSING, CHANGED = "it is missing", "it does not match its checksum"
+MISSING = "it is missing"
+CHANGED = "it does not match its checksum"
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,16 @@ class Verified:
 
 def verify(store: Store) -> Verified:
     store.check_exists()
-    paths, faults = _stored_files(store), dict[UPath, str]()
-    listed, unsealed = _listed_checksums(paths), 0
+    paths = _stored_files(store)
+    faults = dict[UPath, str]()
+    listed = _listed_checksums(paths)
+    unsealed = 0
     with progress.step("Checking files", minor=True) as step:
         checks = map_ahead(partial(_check, listed), paths, min(usable_cores(), MOST_THREADS))
         for done, (path, (had_checksum, fault)) in enumerate(zip(paths, checks, strict=True), start=1):
             unsealed += not had_checksum
-            faults |= {path: fault} if fault else {}
+            if fault:
+                faults[path] = fault
             step.detail = f"{done:,} of {len(paths):,}"
     expected = {*listed, *_expected(store, paths, faults)}
     faults |= {path: MISSING for path in expected - set(paths) if not path.exists()}
@@ -45,7 +49,7 @@ def verify(store: Store) -> Verified:
 
 
 def _stored_files(store: Store) -> list[UPath]:
-    """Less unfinished work, and what is written anew each time."""
+    """List the files to check, which leaves out unfinished work and what is written anew each time."""
     unfinished = (*store.drafts(), *store.unfinished_audits())
     passed_over = (*unfinished, store.leases, store.reports, store.set_aside, store.unsettled)
     kinds = (".parquet", ".json", ".safetensors", ".tif")
@@ -58,21 +62,21 @@ def _listed_checksums(paths: list[UPath]) -> dict[UPath, str]:
     listed = dict[UPath, str]()
     for marker in (path for path in paths if path.name in MARKERS):
         with suppress(DamagedFile, FileNotFoundError):
-            listed |= {
-                marker.parent / name: each for name, each in files.read_json(marker).get("checksums", {}).items()
-            }
+            checksums = files.read_json(marker).get("checksums", {})
+            listed |= {marker.parent / name: each for name, each in checksums.items()}
     return listed
 
 
 def _check(listed: dict[UPath, str], path: UPath) -> tuple[bool, str | None]:
-    """Whether it needed no more than its checksum, and what is wrong with it."""
+    """Tell whether a file needed no more than its checksum, and what is wrong with it."""
     try:
         if path in listed:
             return True, None if markers.checksum(path) == listed[path] else CHANGED
         if path.suffix == ".json":
             files.read_json(path)
         elif path.suffix == ".parquet":
-            if (intact := seal.is_intact(path.read_bytes())) is not None:
+            intact = seal.is_intact(path.read_bytes())
+            if intact is not None:
                 return True, None if intact else CHANGED
             files.read_parquet(path)
         return path.suffix == ".json", None
@@ -83,7 +87,7 @@ def _check(listed: dict[UPath, str], path: UPath) -> tuple[bool, str | None]:
 
 
 def _expected(store: Store, paths: list[UPath], faults: dict[UPath, str]) -> Iterator[UPath]:
-    """The files that others speak of."""
+    """Yield the files that other files refer to."""
     if store.pointer_copy in paths:
         yield store.pointer_path
     with suppress(DamagedFile):
@@ -102,6 +106,9 @@ def _expected(store: Store, paths: list[UPath], faults: dict[UPath, str]) -> Ite
 def _incomplete_tables(release: Release) -> dict[UPath, str]:
     faults = {}
     for table, rows in release.manifest["rows"].items():
-        if (has := own_files.count_rows(release.table(table))) != rows:
+        has = own_files.count_rows(release.table(table))
+        if has != rows:
             faults[release.table(table)] = f"it has {has:,} of its {rows:,} rows"
-    return faults if own_files.parquet_files(release.table("funnel")) else faults | {release.table("funnel"): MISSING}
+    if not own_files.parquet_files(release.table("funnel")):
+        faults[release.table("funnel")] = MISSING
+    return faults
