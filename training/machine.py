@@ -23,7 +23,7 @@ NVIDIA_DRIVER = Path("/dev/nvidiactl")
 
 
 def _is_usable(gpu: torch.device, required: bool) -> bool:
-    """Runs a kernel, since PyTorch also calls a GPU available that it has none for."""
+    """Try to run a kernel, since PyTorch also calls a GPU available that it has no kernels for."""
     try:
         return bool(torch.ones(1, device=gpu).add(1).item())
     except (AssertionError, RuntimeError) as error:  # The first is from a PyTorch that was built without CUDA.
@@ -40,7 +40,7 @@ def _is_usable(gpu: torch.device, required: bool) -> bool:
 
 @cache
 def _can_compile(device: torch.device) -> bool:
-    """Tries a trivial function. For a GPU it takes a C compiler and Python's headers, which many images lack."""
+    """Try to compile a trivial function. A GPU needs a C compiler and Python's headers, which many images lack."""
     try:
         torch.compile(lambda values: values + 1)(torch.ones(2, device=device))
     except RuntimeError as error:
@@ -69,7 +69,8 @@ class Machine:
         self.device = gpu if self.on_gpu else torch.device("cpu")
         # Heads and models of covariates train in less time than compiling takes.
         self.compile = training.compile and self.on_gpu and training.sees_images and not training.frozen
-        self.rank, self.ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        self.rank = int(os.environ.get("RANK", 0))
+        self.ranks = int(os.environ.get("WORLD_SIZE", 1))
         if self.on_gpu:
             torch.cuda.set_device(self.device)
             torch.backends.cudnn.benchmark = True
@@ -89,7 +90,7 @@ class Machine:
         return model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def for_training(self, model: nn.Module) -> Any:
-        """A callable that shares the model's weights. On a GPU it is compiled and replayed as CUDA graphs."""
+        """Return a callable that shares the model's weights. On a GPU it is compiled and replayed as CUDA graphs."""
         shared = nn.parallel.DistributedDataParallel(model) if self.ranks > 1 else model
         mode = "reduce-overhead" if self.ranks == 1 else "default"
         if not (self.compile and _can_compile(self.device)):
@@ -107,7 +108,7 @@ class Machine:
         return tensor.pin_memory().to(self.device, non_blocking=True) if self.on_gpu else tensor
 
     def gather(self, value: Value) -> list[Value]:
-        """Every rank's value, on every rank. It also makes them wait for each other."""
+        """Give every rank the values of all ranks. This also makes them wait for each other."""
         values = [value] * self.ranks
         if self.ranks > 1:
             distributed.all_gather_object(values, value)
@@ -117,6 +118,7 @@ class Machine:
         self.gather(None)
 
     def agree_on_buffers(self, model: nn.Module) -> None:
-        """Each rank's batch statistics drift in the last step. All are to evaluate the model that is saved."""
-        for buffer in model.buffers() if self.ranks > 1 else ():
-            distributed.broadcast(buffer, 0)
+        """Copy the leader's batch statistics to every rank, so that all of them evaluate the model that is saved."""
+        if self.ranks > 1:
+            for buffer in model.buffers():
+                distributed.broadcast(buffer, 0)

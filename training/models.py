@@ -23,7 +23,7 @@ SETTINGS = ("mean", "std", "fixed_input_size")
 
 @dataclass(frozen=True)
 class Blueprint:
-    """What timm needs to make a model, and how its photos were normalised."""
+    """A blueprint says how timm makes a model, and how the model's photos were normalised."""
 
     name: str
     settings: PretrainedCfg
@@ -32,13 +32,13 @@ class Blueprint:
 
 
 def create_model(recipe: Recipe, classes: int, pretrained: bool, channels: int = 3) -> nn.Module:
-    """With no classes, the model gives its features."""
+    """Make the recipe's model. With no classes, it gives its features."""
     with _failures_explained(recipe.model):
         blueprint = _blueprint(recipe.model)
-        # A transformer is built for one size of image, and has to be told which.
-        arguments: dict[str, Any] = blueprint.arguments | (
-            {"img_size": recipe.image_size} if blueprint.settings.fixed_input_size else {}
-        )
+        arguments = dict(blueprint.arguments)
+        if blueprint.settings.fixed_input_size:
+            # A transformer is built for one size of image, and has to be told which.
+            arguments["img_size"] = recipe.image_size
         if blueprint.is_open_clip:
             weights = open_clip.tower_weights(_weights_file(recipe.model), arguments) if pretrained else None
             own = {
@@ -64,24 +64,26 @@ def _blueprint(model: str) -> Blueprint:
             hint = suggest(model, timm.list_models(pretrained=True))
             raise InputError(f"training.model: timm has no model {model}. {hint}")
         return Blueprint(model, timm.get_pretrained_cfg(model) or PretrainedCfg())
-    if "architecture" in (config := _read_json(model, "config.json")):
-        usual, saved = (
-            timm.get_pretrained_cfg(config["architecture"]) or PretrainedCfg(),
-            config.get("pretrained_cfg", config),
-        )
-        return Blueprint(model, PretrainedCfg(**{key: saved.get(key, getattr(usual, key)) for key in SETTINGS}))
+    config = _read_json(model, "config.json")
+    if "architecture" in config:
+        usual = timm.get_pretrained_cfg(config["architecture"]) or PretrainedCfg()
+        saved = config.get("pretrained_cfg", config)
+        settings = {key: saved.get(key, getattr(usual, key)) for key in SETTINGS}
+        return Blueprint(model, PretrainedCfg(**settings))
     if config := _read_json(model, open_clip.CONFIG):
         name, arguments, (mean, std) = open_clip.as_timm(config, model)
         is_fixed = (timm.get_pretrained_cfg(name) or PretrainedCfg()).fixed_input_size
-        return Blueprint(name, PretrainedCfg(mean=mean, std=std, fixed_input_size=is_fixed), arguments, True)
+        pretrained_with = PretrainedCfg(mean=mean, std=std, fixed_input_size=is_fixed)
+        return Blueprint(name, pretrained_with, arguments, is_open_clip=True)
     raise FileNotFoundError(f"it has neither timm's config.json nor {open_clip.CONFIG}")
 
 
 def _file(model: str, name: str) -> Path | None:
-    """One of a `local-dir:` or `hf-hub:` model's."""
+    """Find a file of a `local-dir:` or `hf-hub:` model. Return None if the model has no such file."""
     source, place = parse_model_name(model)
     if source == "local-dir":
-        return path if (path := Path(place, name)).exists() else None
+        path = Path(place, name)
+        return path if path.exists() else None
     repository, _, revision = place.partition("@")
     try:
         return Path(hf_hub_download(repository, name, revision=revision or None))
@@ -92,12 +94,14 @@ def _file(model: str, name: str) -> Path | None:
 
 
 def _read_json(model: str, name: str) -> dict[str, Any]:
-    return json.loads(path.read_bytes()) if (path := _file(model, name)) else {}
+    path = _file(model, name)
+    return json.loads(path.read_bytes()) if path else {}
 
 
 def _weights_file(model: str) -> Path:
-    if path := next(filter(None, (_file(model, name) for name in open_clip.WEIGHTS)), None):
-        return path
+    for name in open_clip.WEIGHTS:
+        if path := _file(model, name):
+            return path
     raise FileNotFoundError(f"it has no {open_clip.WEIGHTS[0]}")
 
 

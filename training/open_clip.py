@@ -9,8 +9,9 @@ from torch import Tensor
 
 from divshift.errors import InputError
 
-CONFIG, WEIGHTS = "open_clip_config.json", ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
-# By their blocks in each stage, and their width.
+CONFIG = "open_clip_config.json"
+WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+# The key is the number of blocks in each of the four stages, and then the width.
 RESNETS = {
     (3, 4, 6, 3, 64): "resnet50_clip_gap",
     (3, 4, 23, 3, 64): "resnet101_clip_gap",
@@ -19,33 +20,40 @@ RESNETS = {
     (3, 15, 36, 10, 128): "resnet50x64_clip_gap",
 }
 TRUNK = "visual.trunk."
-# What lies past the features.
+# These layers come after the features, so their weights are not loaded.
 HEADS = ("visual.proj", "visual.attnpool.")
 
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 
 
 def as_timm(config: dict[str, Any], model: str) -> tuple[str, dict[str, Any], Normalisation]:
-    """Its architecture, with the arguments for that."""
-    whole, preprocessing = config["model_cfg"], config.get("preprocess_cfg", {})
+    """Return the name of timm's architecture, the arguments for it, and the photos' mean and deviation."""
+    whole = config["model_cfg"]
+    preprocessing = config.get("preprocess_cfg", {})
     tower = whole["vision_cfg"]
-    normalisation = tuple(preprocessing.get("mean", OPENAI_CLIP_MEAN)), tuple(preprocessing.get("std", OPENAI_CLIP_STD))
+    mean = tuple(preprocessing.get("mean", OPENAI_CLIP_MEAN))
+    deviation = tuple(preprocessing.get("std", OPENAI_CLIP_STD))
+    normalisation = mean, deviation
     if name := tower.get("timm_model_name"):
         pool = tower.get("timm_pool", "avg")
-        return name, {"global_pool": pool} if pool in ("avg", "token", "map") else {}, normalisation
-    if isinstance(layers := tower.get("layers", 12), list):
+        pooling = {"global_pool": pool} if pool in ("avg", "token", "map") else {}
+        return name, pooling, normalisation
+    layers = tower.get("layers", 12)
+    if isinstance(layers, list):
         name = RESNETS.get((*layers, tower["width"]))
         arguments = {}
     else:
         name = None if tower.get("attentional_pool") else "vit_base_patch16_clip_224"
-        arguments = _transformer(tower) | ({"act_layer": "quick_gelu"} if whole.get("quick_gelu") else {})
+        arguments = _transformer(tower)
+        if whole.get("quick_gelu"):
+            arguments["act_layer"] = "quick_gelu"
     if name is None:
         raise InputError(f"training.model: timm has no model like the image tower of {model}. Choose another.")
     return name, arguments, normalisation
 
 
 def tower_weights(path: Path, arguments: dict[str, Any]) -> dict[str, Tensor]:
-    """In names that timm knows how to load."""
+    """Read the image tower's weights, under names that timm knows how to load."""
     weights = {name: each for name, each in load_state_dict(str(path)).items() if name.startswith("visual.")}
     trunk = {name.removeprefix(TRUNK): each for name, each in weights.items() if name.startswith(TRUNK)}
     if arguments.get("pre_norm") is False:  # timm then has a bias here.
@@ -56,7 +64,7 @@ def tower_weights(path: Path, arguments: dict[str, Any]) -> dict[str, Tensor]:
 
 
 def _transformer(tower: dict[str, Any]) -> dict[str, Any]:
-    """The defaults are OpenCLIP's."""
+    """Return timm's arguments for a vision transformer. The defaults are OpenCLIP's."""
     width = tower.get("width", 768)
     return {
         "embed_dim": width,

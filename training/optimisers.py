@@ -15,17 +15,18 @@ MOMENTUM = 0.9
 class Optimising:
     name: str
     rate: float
-    weight_decay: float | None = None  # PyTorch's own for that optimiser.
+    weight_decay: float | None = None  # None leaves PyTorch's default for that optimiser.
     schedule: str = "constant"
 
     @classmethod
     def of(cls, training: Training) -> "Optimising":
         if training.frozen:
             return cls("adamw", training.head_learning_rate)
-        name, schedule = ("adamw", "cosine") if training.of_places else ("sgd", "constant")
-        # Frequencies start as what they are to be.
+        name = training.optimiser or ("adamw" if training.of_places else "sgd")
+        schedule = training.schedule or ("cosine" if training.of_places else "constant")
+        # A model of frequencies starts at its answer, so it has nothing to learn.
         rate = 0.0 if training.inputs == "frequency" else training.learning_rate
-        return cls(training.optimiser or name, rate, training.weight_decay, training.schedule or schedule)
+        return cls(name, rate, training.weight_decay, schedule)
 
     def optimiser(self, model: nn.Module) -> torch.optim.Optimizer:
         decay = {} if self.weight_decay is None else {"weight_decay": self.weight_decay}
@@ -34,5 +35,9 @@ class Optimising:
         return kind(model.parameters(), fused=True, **decay, **momentum)  # type: ignore[arg-type]
 
     def learning_rate(self, done: float) -> float:
-        """For the epoch that begins when that share of the training is done."""
-        return self.rate * ((1 + math.cos(math.pi * done)) / 2 if self.schedule == "cosine" else 1)
+        """Return the rate of the epoch that begins when the share `done` of the training is over."""
+        if self.schedule != "cosine":
+            return self.rate
+        # Cosine annealing, without restarts.
+        share_of_rate = (1 + math.cos(math.pi * done)) / 2
+        return self.rate * share_of_rate

@@ -29,18 +29,22 @@ LOSS = "loss"  # Its state is kept beside the optimiser's.
 
 
 class Run:
-    """Named by its photos, recipe and seed, so that asking for the same again finds it."""
+    """A run is named by its photos, recipe and seed, so that asking for the same again finds it."""
 
     def __init__(self, release: Release, config: Config, task: Task, made_from: dict[str, Any]) -> None:
         """`made_from` is the recipe, and the contents of whatever else the model reads."""
-        self.release, self.store, self.config, self.task = release, release.store, config, task
+        self.release = release
+        self.store = release.store
+        self.config = config
+        self.task = task
         self.epochs = config.training.head_epochs if config.training.frozen else config.training.epochs
         self.classes = task.photos.filter(TRAIN)["label"].unique().sort()
         targets = self.classes.to_frame().with_row_index("target")
         group = pl.col(task.loss.group).rank("dense").fill_null(0) if task.loss and task.loss.group else pl.lit(0)
         known = task.photos.select("photo_id", "label", "split", group=group.cast(pl.Int32))
         known = known.join(targets, on="label", maintain_order="left")
-        self.train, self.validation = known.filter(TRAIN), known.filter(VALIDATION)
+        self.train = known.filter(TRAIN)
+        self.validation = known.filter(VALIDATION)
         photos = content_digest(known.with_columns(TRAIN), ["photo_id", "label", "split"])
         self.identity: dict[str, Any] = made_from | {
             "photos": photos,
@@ -63,7 +67,7 @@ class Run:
             self._check_unchanged(record)
 
     def _check_unchanged(self, record: dict[str, Any]) -> None:
-        """A head is nothing without the weights below it, nor a model of patches without its own."""
+        """Refuse a run whose frozen weights or patches have changed since it was trained."""
         weights = self.identity["recipe"].get("model")
         if self.config.training.frozen and record.get("weights", weights) != weights:
             raise InputError(
@@ -79,15 +83,16 @@ class Run:
 
     @property
     def best_epoch(self) -> int:
-        """The best on validation, and the later of equals. With no validation photos, that is the last."""
+        """Return the epoch that did best on validation, and the later of equals. With no validation, it is the last."""
         return max(self.history, key=lambda row: (row["validation_accuracy"] or 0, row["epoch"]))["epoch"]
 
     def best_classes(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores of the classes that a prediction lists, and their places in `classes`."""
-        return logits.float().softmax(dim=1).topk(min(self.listed, len(self.classes)))
+        """Return the scores of the classes that a prediction lists, and their places in `classes`."""
+        listed = min(self.listed, len(self.classes))
+        return logits.float().softmax(dim=1).topk(listed)
 
     def whole_scores(self, photo_ids: ArrayLike, logits: Tensor) -> WholeScores:
-        """In double precision, in which even a very unlikely class has a score above 0."""
+        """Take the softmax in double precision, in which even a very unlikely class has a score above 0."""
         scores = logits.cpu().double().softmax(dim=1).numpy()
         return WholeScores(np.asarray(photo_ids, np.int64), self.classes.to_numpy(), scores, self.listed)
 
@@ -98,13 +103,17 @@ class Run:
             raise DamagedFile(self._checkpoint(epoch), first_line(error)) from None
 
     def resume(self, model: nn.Module, optimiser: Optimizer) -> None:
-        """As they stood after the last whole epoch."""
+        """Restore the model and the optimiser as they stood after the last whole epoch."""
         self.load(model, len(self.history))
         state = defaultdict[int, dict[str, Tensor]](dict)
-        if (path := self._optimiser_state(len(self.history))).exists():  # Plain SGD has none.
+        path = self._optimiser_state(len(self.history))
+        if path.exists():  # Plain SGD has none.
             for key, tensor in safetensors.torch.load(path.read_bytes()).items():
                 parameter, name = key.split(".")
-                (self.loss_state if parameter == LOSS else state[int(parameter)])[name] = tensor
+                if parameter == LOSS:
+                    self.loss_state[name] = tensor
+                else:
+                    state[int(parameter)][name] = tensor
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
         # The fused step needs its moments laid out as their weights are, which may be channels-last.
         for weights, own in optimiser.state.items():
@@ -124,16 +133,28 @@ class Run:
             run=pl.lit(self.name), partition=pl.lit(self.task.title), kept=pl.col("epoch") == self.best_epoch
         )
         files.write_parquet(self.store.epochs(self.name), curve)
-        record = {"run": self.name, "release": self.release.name, "partition": self.task.title, **self.identity}
-        record |= {"recipe": self.config.training.recipe, "weights": self.identity["recipe"].get("model")}
-        record |= {"size": self.config.photos.size, "patches": self.config.patches.model_dump()}
-        record |= {"epochs": self.history, "planned_epochs": self.epochs}
-        record |= {"chosen_by": f"validation top{self.chosen_by_top}_obs" if len(self.validation) else "last epoch"}
-        record |= {"checkpoint": self._checkpoint(self.best_epoch).name, "classes": self.classes.to_list()}
-        write_marker(self.folder / "run.json", record, [self._checkpoint(self.best_epoch)])
-        needed = {self._checkpoint(self.best_epoch), self._checkpoint(self.best_epoch if self.finished else epoch)}
+        best_checkpoint = self._checkpoint(self.best_epoch)
+        record = {
+            "run": self.name,
+            "release": self.release.name,
+            "partition": self.task.title,
+            **self.identity,
+            "recipe": self.config.training.recipe,
+            "weights": self.identity["recipe"].get("model"),
+            "size": self.config.photos.size,
+            "patches": self.config.patches.model_dump(),
+            "epochs": self.history,
+            "planned_epochs": self.epochs,
+            "chosen_by": f"validation top{self.chosen_by_top}_obs" if len(self.validation) else "last epoch",
+            "checkpoint": best_checkpoint.name,
+            "classes": self.classes.to_list(),
+        }
+        write_marker(self.folder / "run.json", record, [best_checkpoint])
+        needed = {best_checkpoint, self._optimiser_state(epoch)}
+        if not self.finished:
+            needed.add(self._checkpoint(epoch))
         checkpoints = {path for path in own_files.below(self.folder) if path.name.startswith("epoch-")}
-        for path in checkpoints - needed - {self._optimiser_state(epoch)}:
+        for path in checkpoints - needed:
             files.remove(path)
 
     def _checkpoint(self, epoch: int) -> UPath:
@@ -148,23 +169,22 @@ def _write_tensors(path: UPath, tensors: dict[str, Tensor]) -> None:
 
 
 def find_run(store: Store, name: str, of_places: bool) -> tuple[Release, Config, Task]:
-    """What a finished run was made from. It may be named by its partition, if no other run of its kind is."""
+    """Find what a finished run was made from. It may be named by its partition, if no other run of its kind is."""
     records = [each for each in store.run_records() if (each["recipe"]["inputs"] != "photos") == of_places]
     records = [each for each in records if len(each["epochs"]) == each["planned_epochs"]]
-    if not (matches := [each for each in records if name in (each["run"], each["partition"])]):
+    matches = [each for each in records if name in (each["run"], each["partition"])]
+    if not matches:
         hint = suggest(name, {each["partition"] for each in records}) or "Run `divshift train` first."
-        raise InputError(
-            f"{store.root}: no finished run on {'places' if of_places else 'photos'} is named {name}. {hint}"
-        )
+        kind = "places" if of_places else "photos"
+        raise InputError(f"{store.root}: no finished run on {kind} is named {name}. {hint}")
     if len(matches) > 1:
-        runs = some(
-            (f"{each['run']} ({each['recipe'].get('model', each['recipe']['inputs'])})" for each in matches), 10
-        )
-        raise InputError(f"{store.root}: several runs trained on {name}. Name one: {runs}")
+        runs = [f"{each['run']} ({each['recipe'].get('model', each['recipe']['inputs'])})" for each in matches]
+        raise InputError(f"{store.root}: several runs trained on {name}. Name one: {some(runs, 10)}")
     record = matches[0]
     release = store.release(record["release"] if record["release"] in store.release_names() else None)
     config = release.config([f"photos.size={record['size']}"])
     config = config.with_training(**record["recipe"], seed=record["seed"])
     config = config.model_copy(update={"patches": Patches(**record.get("patches", {}))})
     photos = files.read_parquet(store.run(record["run"]) / "photos.parquet")
-    return release, config, Task(record["partition"], photos, record["seed"], record["class_balanced"], record["run"])
+    task = Task(record["partition"], photos, record["seed"], record["class_balanced"], record["run"])
+    return release, config, task

@@ -36,17 +36,22 @@ class Trainer:
     def __init__(self, release: Release, config: Config) -> None:
         if config.training.of_places:
             release.require_places("a model of places")
-        self.store, self.config, self.title = release.store, config, config.training.title
-        self.release, self.machine = release, Machine(config.training)
+        self.store = release.store
+        self.config = config
+        self.title = config.training.title
+        self.release = release
+        self.machine = Machine(config.training)
         self.stream = cache(lambda: PhotoStream(release, config))
         self.places = Places(release)
         self.latest: tuple[str, loop.Learner] | None = None
 
     @cached_property
     def made_from(self) -> dict[str, Any]:
-        """All that decides a run, apart from its task."""
+        """Return all that decides a run, apart from its task."""
         training = self.config.training
-        recipe = training.recipe | ({"model": weights_name(training)} if training.sees_images else {})
+        recipe = dict(training.recipe)
+        if training.sees_images:
+            recipe["model"] = weights_name(training)
         if training.frozen or training.of_places:
             recipe.setdefault("optimiser", "AdamW")
         if not training.of_places:
@@ -65,11 +70,12 @@ class Trainer:
 
     @cached_property
     def embeddings(self) -> Embeddings:
-        return Embeddings(self.store, self.config, self.made_from["recipe"]["model"], self.stream, self.machine)
+        weights = self.made_from["recipe"]["model"]
+        return Embeddings(self.store, self.config.training, self.config.photos.size, weights, self.stream, self.machine)
 
     @cached_property
     def of_places(self) -> "Trainer":
-        """The trainer of the model that gives a prior."""
+        """Return the trainer of the model that gives a prior."""
         return Trainer(self.release, self._prior_config)
 
     @property
@@ -107,16 +113,16 @@ class Trainer:
             return loop.read(run, learner, prepared, self.machine, reading)
 
     def at_observations(self, task: Task, photos: pl.DataFrame) -> ScoresAt:
-        """For a model of places. `photos` has the `observation` of each `photo_id`."""
+        """Score a model of places where photos were taken. `photos` has the `observation` of each `photo_id`."""
         observations = self.places.table.rename({"photo_id": "observation"})
         return self._at(task, photos.select("photo_id", "observation").join(observations, on="observation"))
 
     def at_points(self, task: Task, points: pl.DataFrame) -> ScoresAt:
-        """For places that are not in the release. `points` has the coordinates and raster values of each `photo_id`."""
+        """Score places outside the release. `points` has the coordinates and raster values of each `photo_id`."""
         return self._at(task, self.places.with_covariates(points))
 
     def _at(self, task: Task, places: pl.DataFrame) -> ScoresAt:
-        """The function waits for no other rank, so each may call it on its own share of some photos."""
+        """Return a function that scores places. It waits for no other rank, so each may call it on its own share."""
         run = self.run_for(task)
         model = self.trained(run).model.eval()
         places = places.sort("photo_id")
@@ -131,7 +137,7 @@ class Trainer:
         return scores_at
 
     def _ready_to_score(self, run: Run, asked: pl.DataFrame, ids: pl.DataFrame) -> tuple[loop.Learner, pl.DataFrame]:
-        """The trained model, and its rows for `ids`, which are some or all of the photos that were `asked` for."""
+        """Return the trained model, and its rows for `ids`, which are some or all of the photos `asked` for."""
         learner = self.trained(run)
         if asked is run.task.unlabelled:
             self.stream().pack_unlabelled(asked, self.machine)
@@ -140,10 +146,11 @@ class Trainer:
     def trained(self, run: Run) -> loop.Learner:
         if self.latest and self.latest[0] == run.name:
             return self.latest[1]
-        self.latest, training = None, self.config.training
+        self.latest = None
+        training = self.config.training
         learner: loop.Learner
         if training.of_places:
-            learner = PlaceLearner(run, self.config, self.places, self.stream, self.machine)
+            learner = PlaceLearner(run, training, self.config.patches, self.places, self.stream, self.machine)
         elif training.frozen:
             learner = Probe(run, training, self.embeddings, self.machine)
         else:

@@ -15,8 +15,10 @@ def weights_name(recipe: Recipe) -> str:
         return recipe.model
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        model, hasher = create_model(recipe, 0, recipe.pretrained), xxhash.xxh3_128()
-    for tensor in model.state_dict().values() if recipe.pretrained else ():
-        hasher.update(tensor.flatten().view(torch.uint8).numpy())
+        model = create_model(recipe, 0, recipe.pretrained)
+        hasher = xxhash.xxh3_128()
+    if recipe.pretrained:
+        for tensor in model.state_dict().values():
+            hasher.update(tensor.flatten().view(torch.uint8).numpy())
     inputs = timm.data.resolve_model_data_config(model)
     return digest(repr(model), inputs["mean"], inputs["std"], hasher.hexdigest())

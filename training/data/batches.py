@@ -1,4 +1,4 @@
-"""From encoded photos to normalised batches. Pixels stay uint8 for as long as they can."""
+"""Turns encoded photos into normalised batches. Pixels stay uint8 for as long as they can."""
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -49,35 +49,50 @@ class Preparation:
         return replace(self, seed=seed)
 
     def crop(self, photo_id: int, photo: bytes | images.Pixels) -> Crop:
-        share, down, across, is_mirrored = self.crop_share, 0.5, 0.5, False
+        share = self.crop_share
+        down = 0.5
+        across = 0.5
+        is_mirrored = False
         if self.augmentation and self.seed is not None:
             # A hash, so that it does not matter which thread takes a photo.
-            draws = [each / 65536 for each in struct.unpack("4H", xxh3_64_digest(f"{self.seed}/{photo_id}".encode()))]
-            is_mirrored = "flip" in self.augmentation and draws[0] < 0.5
+            hashed = xxh3_64_digest(f"{self.seed}/{photo_id}".encode())
+            flip_draw, area_draw, down_draw, across_draw = (each / 2**16 for each in struct.unpack("4H", hashed))
+            is_mirrored = "flip" in self.augmentation and flip_draw < 0.5
             if "crop" in self.augmentation:
-                share, down, across = (LEAST_AREA + (1 - LEAST_AREA) * draws[1]) ** 0.5, *draws[2:]
+                area = LEAST_AREA + (1 - LEAST_AREA) * area_draw
+                share = area**0.5
+                down = down_draw
+                across = across_draw
         pixels = images.decode(photo, round(self.size / share)) if isinstance(photo, bytes) else photo
         height, width, _ = pixels.shape
         side = max(round(min(height, width) * share), 1)
-        top, left = int((height - side) * down), int((width - side) * across)
+        top = int((height - side) * down)
+        left = int((width - side) * across)
         return Crop(pixels[top : top + side, left : left + side], is_mirrored)
 
     def scale_and_shift(self, device: torch.device) -> tuple[Tensor, Tensor]:
-        """Repeated along a row of pixels, since broadcasting over three channels defeats vector units."""
-        mean, deviation = (
-            torch.tensor(values, device=device).repeat(self.size) for values in (self.mean, self.deviation)
-        )
-        return 1 / (255 * deviation), -mean / deviation
+        """Return the factor and the term that normalise bytes.
+
+        They are repeated along a row of pixels, since broadcasting over three channels defeats vector units.
+        """
+        mean = torch.tensor(self.mean, device=device).repeat(self.size)
+        deviation = torch.tensor(self.deviation, device=device).repeat(self.size)
+        scale = 1 / (255 * deviation)
+        shift = -mean / deviation
+        return scale, shift
 
 
 def batches(photos: Iterable[Photo], size: int, preparation: Preparation, device: torch.device) -> Iterator[Batch]:
-    """Channels-last batches on the device, decoded ahead on other threads."""
-    return prepared_ahead(photos, size, OnCpu(preparation) if device.type == "cpu" else OnDevice(preparation, device))
+    """Yield channels-last batches on the device. They are decoded ahead on other threads."""
+    prepare = OnCpu(preparation) if device.type == "cpu" else OnDevice(preparation, device)
+    return prepared_ahead(photos, size, prepare)
 
 
 def prepared_ahead(photos: Iterable[Photo], size: int, prepare: Callable[[list[Photo]], Result]) -> Iterator[Result]:
     stream = iter(photos)
-    return map_ahead(prepare, iter(lambda: list(islice(stream, size)), []), min(usable_cores(), MAX_DECODERS))
+    groups = iter(lambda: list(islice(stream, size)), [])
+    decoders = min(usable_cores(), MAX_DECODERS)
+    return map_ahead(prepare, groups, decoders)
 
 
 class OnCpu:
@@ -104,7 +119,9 @@ class OnDevice:
     """The host only decodes. Crops go over in one pinned copy, on a stream that runs beside the training step."""
 
     def __init__(self, preparation: Preparation, device: torch.device) -> None:
-        self.preparation, self.device, self.pinned = preparation, device, device.type == "cuda"
+        self.preparation = preparation
+        self.device = device
+        self.pinned = device.type == "cuda"
         self.scale, self.shift = preparation.scale_and_shift(device)
         self.training_stream = torch.cuda.current_stream(device) if self.pinned else None
         self.stream = _copying_stream(device) if self.pinned else None
@@ -114,15 +131,16 @@ class OnDevice:
     def __call__(self, photos: list[Photo]) -> Batch:
         # A new thread starts on GPU 0, whichever is this rank's. A negative number changes nothing.
         with torch.cuda.device(self.device if self.pinned else -1), torch.cuda.stream(self.stream):
-            canvas, *shapes = (tensor.to(self.device, non_blocking=True) for tensor in self.decode(photos))
-            inputs = torch.addcmul(self.shift, resize_each(canvas, self.preparation.size, *shapes), self.scale)
+            canvas, sides, mirrored = (tensor.to(self.device, non_blocking=True) for tensor in self.decode(photos))
+            resized = resize_each(canvas, self.preparation.size, sides, mirrored)
+            inputs = torch.addcmul(self.shift, resized, self.scale)
         if self.stream and self.training_stream:
             self.stream.synchronize()  # Only this decoding thread waits.
             inputs.record_stream(self.training_stream)
         return Batch([photo_id for photo_id, _ in photos], _as_images(inputs))
 
     def decode(self, photos: list[Photo]) -> tuple[Tensor, Tensor, Tensor]:
-        """All that the host does: each crop in the corner of a canvas, its side, and whether it is to be mirrored."""
+        """Do the host's part. Return each crop in the corner of a canvas, its side, and whether to mirror it."""
         crops, mirrored = zip(*(self.preparation.crop(*photo) for photo in photos), strict=True)
         widest = max(map(len, crops))
         canvas = torch.empty(len(crops), widest, widest, 3, dtype=torch.uint8, pin_memory=self.pinned)
@@ -146,7 +164,9 @@ def resize_each(canvas: Tensor, size: int, sides: Tensor, mirrored: Tensor) -> T
     source = torch.arange(canvas.shape[1], device=canvas.device)
     scale = (sides / size)[:, None, None]
     centres = (torch.arange(size, device=canvas.device)[:, None] + 0.5) * scale
-    weights = (1 - (source + 0.5 - centres).abs() / scale.clamp(min=1)).clamp(min=0)
+    # A triangle filter, which is widened by the scale when the photo shrinks.
+    distances = (source + 0.5 - centres).abs()
+    weights = (1 - distances / scale.clamp(min=1)).clamp(min=0)
     weights = weights * (source < sides[:, None, None])
     weights = weights / weights.sum(dim=2, keepdim=True)
     rows = torch.einsum("byh,bhwc->bywc", weights, canvas.float())

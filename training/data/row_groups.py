@@ -31,13 +31,14 @@ def check_reader(reader: str) -> None:
 
 
 def read_row_groups(shards: Sequence[UPath], reader: str) -> Iterator[RowGroup]:
-    """Each shard's photo ids and images, in the order given."""
+    """Yield each shard's photo ids and images, in the order given."""
     if shards:
         in_flight = 1 if files.is_local(shards[0]) else min(REMOTE_IN_FLIGHT, len(shards))
         try:
-            yield from (
-                _through_petastorm(shards, in_flight) if reader == "petastorm" else map_ahead(_read, shards, in_flight)
-            )
+            if reader == "petastorm":
+                yield from _through_petastorm(shards, in_flight)
+            else:
+                yield from map_ahead(_read, shards, in_flight)
         except (pa.ArrowInvalid, OSError):
             # Neither reader says which it was.
             for shard in shards:
@@ -60,12 +61,13 @@ def _through_petastorm(shards: Sequence[UPath], in_flight: int) -> Iterator[RowG
         readers = [
             stack.enter_context(make_batch_reader(urls[first::in_flight], **options)) for first in range(in_flight)
         ]
-        for row_group in map(next, islice(cycle(readers), len(urls))):
+        in_turn = islice(cycle(readers), len(urls))
+        for row_group in map(next, in_turn):
             yield row_group.photo_id.tolist(), row_group.image
 
 
 def _without_listing(filesystem: Any) -> Any:
-    """pyarrow's own wrapper lists a shard's whole folder to learn that the shard is a file."""
+    """Wrap a filesystem. pyarrow's own wrapper lists a shard's whole folder to learn that the shard is a file."""
     from pyarrow.filesystem import S3FSWrapper
 
     class OnlyFiles(S3FSWrapper):

@@ -14,23 +14,25 @@ from divshift.stats.remedies.place_prior import fit_prior, task_of_places
 from divshift.stats.whole_scores import WholeScores
 from divshift.training.open_set.recogniser import Recogniser
 
-UNKNOWN, UNREADABLE = "unknown", "unreadable"
+UNKNOWN = "unknown"
+UNREADABLE = "unreadable"
 
 
 def predict_folder(
     recogniser: Recogniser, folder: PhotoFolder, add_covariates: Callable[[pl.DataFrame], pl.DataFrame], pool: bool
 ) -> pl.DataFrame:
-    """Calibrated `classes`, `scores` and `known` for each photo that can be read."""
+    """Return calibrated `classes`, `scores` and `known` for each photo that can be read."""
     points = folder.rows.drop_nulls(["latitude", "longitude"])
     log_prior = _prior_at(recogniser, add_covariates(points)) if len(points) else None
     gathered = gathering(folder.rows, pool)
     for look in recogniser.look_at(folder):
-        gathered.add(*recogniser.calibrated(look, log_prior(look.whole) if log_prior else None))
+        log_factors = log_prior(look.whole) if log_prior else None
+        gathered.add(*recogniser.calibrated(look, log_factors))
     return gathered.predictions()
 
 
 def _prior_at(recogniser: Recogniser, points: pl.DataFrame) -> Callable[[WholeScores], Floats]:
-    """The log of the factor for each photo of a block and each class. It is 0 for a photo with no place."""
+    """Return a function that gives the log of the prior's factor for each photo and class, or 0 with no place."""
     task = recogniser.run.task
     of_places = recogniser.trainer.of_places
     held_out = recogniser.rejection.among_listed(recogniser.held_out)
@@ -51,7 +53,7 @@ def _prior_at(recogniser: Recogniser, points: pl.DataFrame) -> Callable[[WholeSc
 def named(
     predictions: pl.DataFrame, accepts: pl.Expr, folder: PhotoFolder, names: dict[int, str], invasive: Collection[int]
 ) -> pl.DataFrame:
-    """A row for each file."""
+    """Return a row for each file, with its species or the reason why it has none."""
     best = pl.col("classes").list.first()
     name = best.replace_strict(names, default=best.cast(pl.String), return_dtype=pl.String)
     return folder.rows.join(predictions, on="photo_id", how="left", maintain_order="left").select(

@@ -29,7 +29,7 @@ from divshift.training.trainer import Trainer
 
 @dataclass(frozen=True)
 class Look:
-    """What the model makes of a batch of photos."""
+    """A look holds the model's scores for a batch of photos, and its evidence that their species are known."""
 
     whole: WholeScores
     likeness: Floats  # To every class.
@@ -38,7 +38,8 @@ class Look:
 
 class Recogniser:
     def __init__(self, trainer: Trainer, task: Task) -> None:
-        self.trainer, self.run = trainer, trainer.run_for(task)
+        self.trainer = trainer
+        self.run = trainer.run_for(task)
         if len(self.run.validation) < MIN_CALIBRATION_PHOTOS or len(self.run.classes) < 2:
             raise InputError(
                 f"{task.title}: rejecting needs two species and {MIN_CALIBRATION_PHOTOS} validation photos, "
@@ -52,7 +53,7 @@ class Recogniser:
 
     @cached_property
     def held_out(self) -> pl.DataFrame:
-        """The evidence for the validation photos. It is kept with the run, as the likeness is."""
+        """Return the evidence for the validation photos. It is kept with the run, as the likeness is."""
         path = self.run.folder / "evidence.parquet"
         if not path.exists():
             files.write_parquet(path, pl.concat(look.evidence for look in self.look_in_store(self.run.validation)))
@@ -67,7 +68,7 @@ class Recogniser:
         return self._looks(self.learner.batches_of(photos, self.learner.batch_size))
 
     def calibrated(self, look: Look, log_prior: Floats | None = None) -> tuple[WholeScores, Floats]:
-        """The scores of every class, and the chance that the species is a known one, which they add up to."""
+        """Return the scores of every class, and the chance that the species is a known one, which they add up to."""
         named = self.rejection.named(look.whole, look.likeness)
         if log_prior is not None:
             named = named.reweighed(log_prior)
@@ -103,20 +104,22 @@ class Recogniser:
                 (self._forward(batch)[0], torch.tensor([targets[photo_id] for photo_id in batch.photo_ids]))
                 for batch in self._stored(examples)
             )
-            first = next(batches)
-            fitted = Likeness.fit(chain([first], batches), len(self.run.classes), first[0].shape[1])
+            first_features, first_targets = next(batches)
+            width = first_features.shape[1]
+            fitted = Likeness.fit(chain([(first_features, first_targets)], batches), len(self.run.classes), width)
             files.write_bytes(path, safetensors.torch.save(vars(fitted)))
         return Likeness(**safetensors.torch.load(path.read_bytes()))
 
     def _stored(self, photos: pl.DataFrame) -> Iterable[Batch]:
-        """A run outlives the photos that their owners have withdrawn."""
+        """Batch those of the photos that are still in the store, since owners may have withdrawn some."""
         query = f"SELECT photo_id FROM downloads WHERE size = ? AND status = '{Status.OK}'"
         at_hand = Database(self.run.release).frame(query, [self.trainer.config.photos.size])
-        prepared = self.learner.prepare(photos.join(at_hand, on="photo_id", how="semi", maintain_order="left"), False)
+        remaining = photos.join(at_hand, on="photo_id", how="semi", maintain_order="left")
+        prepared = self.learner.prepare(remaining, reused=False)
         return self.learner.batches(prepared, self.learner.batch_size, None)
 
     def _forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """What goes into the classifier, and what comes out."""
+        """Return the features that go into the classifier, and the logits that come out."""
         seen: list[Tensor] = []
         hook = self.learner.classifier.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
         with hook, torch.no_grad(), self.trainer.machine.autocast():

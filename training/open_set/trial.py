@@ -40,14 +40,17 @@ class TrialResult:
 
 
 def choose_species(photos: pl.DataFrame, rarest: int | None, share: float, seed: int) -> list[int]:
-    sizes = photos.group_by("label").len().sort("len", "label")["label"].to_list()
+    rarest_first = photos.group_by("label").len().sort("len", "label")["label"].to_list()
     if rarest is not None:
-        return sizes[:rarest]
-    return sorted(sizes, key=lambda label: digest(seed, label))[: max(round(share * len(sizes)), 1)]
+        return rarest_first[:rarest]
+    shuffled = sorted(rarest_first, key=lambda label: digest(seed, label))
+    count = max(round(share * len(shuffled)), 1)
+    return shuffled[:count]
 
 
 def run_trial(study: Study, trainer: Trainer, trial: Trial) -> TrialResult:
-    held_out, seed = pl.col("label").is_in(trial.held_out), study.config.training.seed
+    held_out = pl.col("label").is_in(trial.held_out)
+    seed = study.config.training.seed
     for name in (trial.train, trial.test):
         require_fetched(study.partitions.photos(name), name, study.database)
     learnt = study.partitions.photos(trial.train).filter(FETCHED, ~TEST, ~held_out)
@@ -75,14 +78,22 @@ def run_trial(study: Study, trainer: Trainer, trial: Trial) -> TrialResult:
     if trial.strangers:
         truth = truth.filter(~pl.col("photo_id").is_in(list(trial.strangers.unreadable)))
 
-    results, sizes = [], {"train_photos": len(recogniser.run.train), "photos": len(truth)}
-    sizes |= {"in_domain_photos": truth["true_class"].count(), "species": truth["true_class"].drop_nulls().n_unique()}
-    sizes |= {"left_out": unseen.left_out, "copies": unseen.copies, "revisits": unseen.revisits}
+    sizes = {
+        "train_photos": len(recogniser.run.train),
+        "photos": len(truth),
+        "in_domain_photos": truth["true_class"].count(),
+        "species": truth["true_class"].drop_nulls().n_unique(),
+        "left_out": unseen.left_out,
+        "copies": unseen.copies,
+        "revisits": unseen.revisits,
+    }
+    results = []
     called = _name(study, trainer, trial)
     for method, predictions in ((PLAIN, plain), ("calibrated", calibrated)):
         lines = run_lines(predictions, truth)
         figures = mean_average_precisions(lines, truth.select("image", "true_class"), trial.invasive)
-        figures |= _separation(predictions, truth, None if method == PLAIN else recogniser.rejection.accepts)
+        accepts = None if method == PLAIN else recogniser.rejection.accepts
+        figures |= _separation(predictions, truth, accepts)
         rows = [
             sizes | {"metric": metric, "comparison": "paper", "shifted": value} for metric, value in figures.items()
         ]
@@ -94,7 +105,7 @@ def run_trial(study: Study, trainer: Trainer, trial: Trial) -> TrialResult:
 def _predictions(
     recogniser: Recogniser, looks: Iterable[Look], photos: pl.DataFrame, pool: bool
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The model's own, and the calibrated ones."""
+    """Return the model's own predictions, and the calibrated ones."""
     plain = gathering(photos, pool)
     calibrated = gathering(photos, pool)
     for look in looks:
@@ -117,10 +128,13 @@ def run_lines(predictions: pl.DataFrame, images: pl.DataFrame) -> pl.DataFrame:
 
 
 def _separation(predictions: pl.DataFrame, truth: pl.DataFrame, accepts: pl.Expr | None) -> dict[str, float | None]:
+    """Measure how well known and unknown species are told apart: by AUROC, and by the share of each rejected."""
     rows = truth.join(predictions, on="photo_id")
     is_known = rows["true_class"].is_not_null()
     figures = {"auroc": auroc(rows["known"].to_numpy(), is_known.to_numpy())}
     if accepts is None:
         return figures
-    shares = {"known_rejected": (~accepts).filter(is_known), "unknown_rejected": (~accepts).filter(~is_known)}
-    return figures | rows.select(**{name: share.mean() for name, share in shares.items()}).row(0, named=True)
+    rejected = rows.select(
+        known_rejected=(~accepts).filter(is_known).mean(), unknown_rejected=(~accepts).filter(~is_known).mean()
+    )
+    return figures | rejected.row(0, named=True)

@@ -46,7 +46,8 @@ class Photos:
     ) -> None:
         if split not in SPLITS:
             raise InputError(f"There is no split {split}. {suggest(split, SPLITS)}")
-        whole = (partitions := Partitions(database, config)).photos(partition)
+        partitions = Partitions(database, config)
+        whole = partitions.photos(partition)
         require_fetched(whole, partition, database)
         self.classes = list(whole.filter(TRAIN, FETCHED)["label"].unique().sort() if classes is None else classes)
         stream = PhotoStream(database.release, config)
@@ -55,11 +56,13 @@ class Photos:
             stream.pack_unlabelled(photos)
         else:
             photos = whole.filter(FETCHED, split=split)
-        self.plan, self.photo_ids = stream.plan(stream.locate(photos)), photos["photo_id"].to_numpy()
+        self.plan = stream.plan(stream.locate(photos))
+        self.photo_ids = photos["photo_id"].to_numpy()
         targets = {label: target for target, label in enumerate(self.classes)}
         self.targets = photos["label"].replace_strict(targets, default=UNKNOWN, return_dtype=pl.Int64).to_numpy()
         self.groups, self.group_values = _groups(database, photos, groups)
-        self.transform, self.is_for_training = transform, split in ("train", UNLABELLED)
+        self.transform = transform
+        self.is_for_training = split in ("train", UNLABELLED)
         self.preparation = None if transform else preparation_for(config.training)
 
     def _item(self, row: int, data: bytes, seed: int) -> Item:
@@ -68,9 +71,14 @@ class Photos:
             image = self.transform(Image.fromarray(images.decode(data)))
         else:
             assert self.preparation
-            image = OnCpu(self.preparation.seeded(seed if self.is_for_training else None))([(photo_id, data)]).inputs[0]
-        groups = [{name: values[row].item() for name, values in self.groups.items()}] if self.groups else []
-        return image, int(self.targets[row]), photo_id, *groups
+            preparation = self.preparation.seeded(seed if self.is_for_training else None)
+            batch = OnCpu(preparation)([(photo_id, data)])
+            image = batch.inputs[0]
+        target = int(self.targets[row])
+        if not self.groups:
+            return image, target, photo_id
+        groups = {name: values[row].item() for name, values in self.groups.items()}
+        return image, target, photo_id, groups
 
 
 class StreamedPhotos(Photos, IterableDataset[Item]):
@@ -88,17 +96,20 @@ class StreamedPhotos(Photos, IterableDataset[Item]):
         worker = get_worker_info()
         self.epoch += 1
         # A loader draws a new seed for its workers each epoch, unless it keeps them, and then `epoch` counts.
-        seed = (worker.seed - worker.id if worker else torch.initial_seed()) + self.epoch
+        loader_seed = worker.seed - worker.id if worker else torch.initial_seed()
+        seed = loader_seed + self.epoch
         part = (worker.id, worker.num_workers) if worker else (0, 1)
-        for photo_id, data in self.plan.share(self.part).read(seed if self.is_for_training else None, part):
+        shuffling_seed = seed if self.is_for_training else None
+        for photo_id, data in self.plan.share(self.part).read(shuffling_seed, part):
             yield self._item(int(np.searchsorted(self.photo_ids, photo_id)), data, seed)
 
 
 class IndexedPhotos(Photos, Dataset[Item]):
-    """For samplers. It goes through its shards once, to find where each photo lies."""
+    """A sampler can index this dataset. It goes through its shards once, to find where each photo lies."""
 
     def __init__(self, database: Database, *arguments: Any) -> None:
-        if not files.is_local(root := database.release.store.root):
+        root = database.release.store.root
+        if not files.is_local(root):
             raise InputError(f"{root}: only a store on a disk can be indexed. Copy it to one, or leave `indexed` out.")
         super().__init__(database, *arguments)
         self.places = np.zeros((len(self.photo_ids), 3), np.int64)  # The shard, the offset and the length.
@@ -113,15 +124,20 @@ class IndexedPhotos(Photos, Dataset[Item]):
         shard, offset, length = self.places[index]
         with self.plan.shards[shard].open("rb") as file:
             file.seek(offset)
-            return self._item(index, file.read(length), int(torch.randint(1 << 62, ())))
+            seed = int(torch.randint(1 << 62, ()))
+            return self._item(index, file.read(length), seed)
 
 
 def _groups(
     database: Database, photos: pl.DataFrame, columns: Sequence[str]
 ) -> tuple[dict[str, np.ndarray], dict[str, list[Any]]]:
-    """A decimal number stays as it is. Any other value gets a code that holds in all the release, and a blank -1."""
+    """Return each photo's group in each column, and the values that the codes stand for.
+
+    A decimal number stays as it is. Any other value gets a code that holds in all the release, and a blank gets -1.
+    """
     check_columns(database, columns, "groups")
-    groups, values = {}, {}
+    groups = {}
+    values = {}
     for name in columns:
         column = identifier(name)
         query = f"SELECT photo_id, o.{column} AS value FROM photos JOIN observations AS o USING (observation_uuid)"

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from divshift import progress
-from divshift.config import Config
+from divshift.config import Training
 from divshift.identity import Decides, digest, settings
 from divshift.io import files
 from divshift.photos.images import DECODING
@@ -27,11 +27,19 @@ BATCHES_PER_FILE = 512
 
 class Embeddings:
     def __init__(
-        self, store: Store, config: Config, weights: str, stream: Callable[[], PhotoStream], machine: Machine
+        self,
+        store: Store,
+        training: Training,
+        photo_size: str,
+        weights: str,
+        stream: Callable[[], PhotoStream],
+        machine: Machine,
     ) -> None:
-        self.training, self.stream, self.machine = config.training, stream, machine
+        self.training = training
+        self.stream = stream
+        self.machine = machine
         recipe = settings(self.training, Decides.EMBEDDINGS) | {"model": weights}
-        self.folder = store.embeddings(digest(recipe, config.photos.size, DECODING))
+        self.folder = store.embeddings(digest(recipe, photo_size, DECODING))
         self.loaded = set[str]()
         self.index = pl.DataFrame(schema={"photo_id": pl.Int64, "row": pl.Int64})
         self.vectors: NDArray[np.float16] = np.empty((0, 0), np.float16)
@@ -45,7 +53,8 @@ class Embeddings:
         """Add each photo's `row` in `vectors`, embedding those that have none."""
         if len(self._lacking(photos)):
             self._load_new_files()
-        if len(lacking := self._lacking(photos)):
+        lacking = self._lacking(photos)
+        if len(lacking):
             self.machine.wait()
             self._embed(lacking)
             self.machine.wait()
@@ -67,12 +76,15 @@ class Embeddings:
         return photos.select("photo_id").join(self.index, on="photo_id", how="anti")
 
     def _embed(self, photos: pl.DataFrame) -> None:
-        stream, machine, done = self.stream(), self.machine, 0
+        stream = self.stream()
+        machine = self.machine
+        done = 0
         encoded = stream.plan(stream.locate(photos)).read(part=machine.part)
         source = self.of(encoded, self.training.batch_size)
         with progress.step("Embedding photos", minor=True) as step:
             while True:
-                ids, features = list[int](), []
+                ids = list[int]()
+                features = []
                 for batch in islice(source, BATCHES_PER_FILE):
                     ids += batch.photo_ids
                     features.append(batch.inputs)
@@ -84,15 +96,17 @@ class Embeddings:
                 files.write_parquet(self.folder / f"{files.unique_name()}.parquet", rows, compression="uncompressed")
 
     def _load_new_files(self) -> None:
-        """Into a temporary file that is mapped, so that memory need not hold every photo's features."""
-        indexes, (rows, width) = [self.index], self.vectors.shape
+        """Append new embeddings to a mapped temporary file, so that memory need not hold every photo's features."""
+        indexes = [self.index]
+        rows, width = self.vectors.shape
         for path in own_files.parquet_files(self.folder):
             if path.name not in self.loaded:
                 stored = files.read_parquet(path)
                 vectors = np.ascontiguousarray(stored["embedding"].to_numpy(), np.float16)
                 self._spill.write(vectors.data)
                 indexes.append(stored.select("photo_id", row=pl.int_range(rows, rows + len(stored))))
-                rows, width = rows + len(stored), vectors.shape[1]
+                rows += len(stored)
+                width = vectors.shape[1]
                 self.loaded.add(path.name)
         if rows > len(self.vectors):
             self._spill.flush()

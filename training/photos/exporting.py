@@ -18,10 +18,11 @@ from divshift.training.run import Run
 def export_run(run: Run, training: Training, names: dict[int, str], folder: UPath) -> None:
     files.check_vacant(folder)
     torch.manual_seed(0)  # As the embeddings' model is made.
-    model = create_model(training, 0 if training.frozen else len(run.classes), training.frozen and training.pretrained)
     if training.frozen:
+        model = create_model(training, 0, training.pretrained)
         _add_head(model, run)
     else:
+        model = create_model(training, len(run.classes), pretrained=False)
         run.load(model, run.best_epoch)
     described = {
         "label_names": [names.get(label, str(label)) for label in run.classes],
@@ -38,13 +39,14 @@ def export_run(run: Run, training: Training, names: dict[int, str], folder: UPat
 
 
 def _add_head(model: nn.Module, run: Run) -> None:
-    """The head standardises its features, which folds into its weights."""
+    """Make the run's head the model's classifier. The head's standardisation is folded into its weights."""
     model.reset_classifier(len(run.classes))  # type: ignore[operator]
     classifier = model.get_classifier()  # type: ignore[operator]
     if not isinstance(classifier, nn.Linear | nn.Conv2d):
         raise InputError(f"{run.name}: its model has several classifiers, and the head is one. Train another model.")
     width = classifier.weight.shape[1]
-    standardise, head = nn.BatchNorm1d(width, affine=False), nn.Linear(width, len(run.classes))
+    standardise = nn.BatchNorm1d(width, affine=False)
+    head = nn.Linear(width, len(run.classes))
     run.load(nn.Sequential(standardise, head), run.best_epoch)
     assert standardise.running_var is not None and standardise.running_mean is not None
     weights = head.weight / (standardise.running_var + standardise.eps).sqrt()

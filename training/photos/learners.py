@@ -16,7 +16,9 @@ from divshift.training.photos.embeddings import Embeddings
 from divshift.training.run import Run
 
 # A head's batch grows with its data, so that an epoch has about this many steps.
-HEAD_STEPS, HEAD_BATCH_RANGE = 32, (16, 4096)
+HEAD_STEPS = 32
+SMALLEST_HEAD_BATCH = 16
+LARGEST_HEAD_BATCH = 4096
 # A step of fewer multiplications is quicker on one thread, since waking another costs more than it saves.
 SMALL_STEP = 30_000_000
 
@@ -25,9 +27,13 @@ class FineTuner:
     threads: int | None = None
 
     def __init__(self, run: Run, training: Training, stream: PhotoStream, machine: Machine) -> None:
-        self.training, self.stream, self.machine, self.batch_size = (training, stream, machine, training.batch_size)
+        self.training = training
+        self.stream = stream
+        self.machine = machine
+        self.batch_size = training.batch_size
         torch.manual_seed(run.task.seed)
-        self.model = machine.place(create_model(training, len(run.classes), training.pretrained and not run.history))
+        pretrained = training.pretrained and not run.history
+        self.model = machine.place(create_model(training, len(run.classes), pretrained))
         self.preparation = preparation_for(training)
 
     def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
@@ -46,7 +52,7 @@ class FineTuner:
 
 
 class _Bf16Linear(nn.Linear):
-    """Trains at a GPU's precision, which a processor that has it does more than twice as fast."""
+    """It trains in bfloat16, as a GPU does. A processor that has bfloat16 is then more than twice as fast."""
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         with torch.autocast("cpu", torch.bfloat16, enabled=self.training):
@@ -55,13 +61,17 @@ class _Bf16Linear(nn.Linear):
 
 class Probe:
     def __init__(self, run: Run, training: Training, embeddings: Embeddings, machine: Machine) -> None:
-        self.training, self.embeddings, self.machine = training, embeddings, machine
-        self.batch_size = int(np.clip(len(run.train) // HEAD_STEPS, *HEAD_BATCH_RANGE))
+        self.training = training
+        self.embeddings = embeddings
+        self.machine = machine
+        self.batch_size = int(np.clip(len(run.train) // HEAD_STEPS, SMALLEST_HEAD_BATCH, LARGEST_HEAD_BATCH))
         width = embeddings.width(run.train)
-        self.threads = 1 if self.batch_size * width * len(run.classes) < SMALL_STEP else None
-        is_large = self.batch_size == HEAD_BATCH_RANGE[1]
+        multiplications = self.batch_size * width * len(run.classes)
+        self.threads = 1 if multiplications < SMALL_STEP else None
+        is_large = self.batch_size == LARGEST_HEAD_BATCH
         in_bf16 = is_large and not machine.on_gpu and torch.cpu._is_avx512_bf16_supported()
-        head = (_Bf16Linear if in_bf16 else nn.Linear)(width, len(run.classes))
+        linear = _Bf16Linear if in_bf16 else nn.Linear
+        head = linear(width, len(run.classes))
         for parameter in head.parameters():
             nn.init.zeros_(parameter)
         # Standardised features suit one learning rate, whatever model they come from.

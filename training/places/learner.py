@@ -9,7 +9,7 @@ import polars as pl
 import torch
 import xxhash
 
-from divshift.config import Config
+from divshift.config import Patches, Training
 from divshift.identity import digest
 from divshift.photos.patch_format import decode_patch
 from divshift.query.database import Database
@@ -31,7 +31,8 @@ class Places:
     """The coordinates and raster values of a release's observations."""
 
     def __init__(self, release: Release) -> None:
-        self.release, self.columns = release, ["longitude", "latitude", *release.covariates]
+        self.release = release
+        self.columns = ["longitude", "latitude", *release.covariates]
 
     @cached_property
     def table(self) -> pl.DataFrame:
@@ -41,7 +42,7 @@ class Places:
 
     @cached_property
     def contents(self) -> str:
-        """Unlike a photo, a place's covariates may differ from release to release."""
+        """Digest the covariates. Unlike a photo, they may differ from release to release."""
         rows = self.table.sort("photo_id")
         return digest([xxhash.xxh3_128_hexdigest(column.to_numpy().tobytes()) for column in rows])
 
@@ -54,37 +55,45 @@ class Places:
 
 class PlaceLearner:
     def __init__(
-        self, run: Run, config: Config, places: Places, stream: Callable[[], PhotoStream], machine: Machine
+        self,
+        run: Run,
+        training: Training,
+        patches: Patches,
+        places: Places,
+        stream: Callable[[], PhotoStream],
+        machine: Machine,
     ) -> None:
-        training = config.training
-        self.config, self.places, self.machine = config, places, machine
+        self.patches = patches
+        self.places = places
+        self.machine = machine
         self.stream = stream() if training.inputs == "patches" else None
         self.threads: int | None = None
         self.batch_size = min(training.batch_size, max(len(run.train) // LEAST_STEPS, 2))
         torch.manual_seed(run.task.seed)
         sample = self._with_covariates(run.train.head(QUANTILE_SAMPLE))["covariates"].to_torch()
         covariates = None if training.inputs == "frequency" else Covariates(sample)
-        patches = (
-            PatchFeatures(config.patches, training, training.pretrained and not run.history) if self.stream else None
-        )
+        pretrained = training.pretrained and not run.history
+        patch_features = PatchFeatures(patches, training, pretrained) if self.stream else None
         counts = torch.from_numpy(np.bincount(run.train["target"])).float()
-        self.model: torch.nn.Module = machine.place(PlaceModel(counts, covariates, patches))
+        self.model: torch.nn.Module = machine.place(PlaceModel(counts, covariates, patch_features))
 
     def prepare(self, photos: pl.DataFrame, reused: bool) -> pl.DataFrame:
-        return self._with_covariates(self.stream.locate_for(photos, reused, self.machine) if self.stream else photos)
+        located = self.stream.locate_for(photos, reused, self.machine) if self.stream else photos
+        return self._with_covariates(located)
 
     def batches(self, prepared: pl.DataFrame, size: int, seed: int | None) -> Iterator[Batch]:
         rows = prepared.sort("photo_id")
-        ids, values = rows["photo_id"].to_numpy(), rows["covariates"].to_numpy()
+        ids = rows["photo_id"].to_numpy()
+        values = rows["covariates"].to_numpy()
 
         def batch(places: np.ndarray, patches: torch.Tensor | None = None) -> Batch:
-            return Batch(ids[places].tolist(), (self.machine.send(torch.from_numpy(values[places])), patches))
+            covariates = self.machine.send(torch.from_numpy(values[places]))
+            return Batch(ids[places].tolist(), (covariates, patches))
 
         def with_patches(photos: list[Photo]) -> Batch:
-            patches = np.stack([decode_patch(data, self.config.patches) for _, data in photos])
-            return batch(
-                np.searchsorted(ids, [photo_id for photo_id, _ in photos]), self.machine.send(torch.from_numpy(patches))
-            )
+            patches = np.stack([decode_patch(data, self.patches) for _, data in photos])
+            places = np.searchsorted(ids, [photo_id for photo_id, _ in photos])
+            return batch(places, self.machine.send(torch.from_numpy(patches)))
 
         if self.stream:
             return prepared_ahead(self.stream.plan(rows).read(seed, self.machine.part), size, with_patches)
