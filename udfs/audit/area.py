@@ -19,10 +19,19 @@ from divshift.store import own_files
 from divshift.udfs.layers.crs import project, to_degrees
 from divshift.udfs.layers.grid import Grid
 
-WORLD, WORLD_NORTH_M = "EPSG:6933", 7_342_230  # Cylindrical and equal-area.
+WORLD = "EPSG:6933"  # Cylindrical and equal-area.
+WORLD_NORTH_M = 7_342_230
 ROUND_SIDES_M = np.array([digit * 10**power for power, digit in product(range(1, 7), (1, 2, 2.5, 5))])
-MOST_ACROSS, MOST_CELLS, MOST_CANDIDATES = 4096, 1_000_000, 4_000_000
-SAMPLE, PRECISE_M = 100_000, 1000
+MOST_ACROSS = 4096
+MOST_CELLS = 1_000_000
+MOST_CANDIDATES = 4_000_000
+SAMPLE = 100_000
+PRECISE_M = 1000
+# A record is a stray if it lies this many times as far from the middle as that quantile of the records does.
+STRAY_FACTOR = 4
+STRAY_QUANTILE = 0.98
+# The search for a cell size starts at the size that puts this many cells across the records.
+FINEST_ACROSS = 200
 # Empty ground between records is part of their area unless a disc of this many cells' radius fits into it.
 BRIDGED_CELLS = 4
 OUTLINE = {"piece": pl.Int64, "x": pl.Float64, "y": pl.Float64}
@@ -34,10 +43,10 @@ class Area(Protocol):
     grid: Grid
 
     def lattice(self, visited: Cells, points: int | None) -> "Lattice":
-        """About that many points, or else the middles of the cells. `visited` are the cells with records."""
+        """Lay about that many points, or else one in the middle of each cell. `visited` are the cells with records."""
 
     def outline(self) -> pl.DataFrame:
-        """The corners of its pieces, in columns and rows."""
+        """Return the corners of the area's pieces, in columns and rows."""
 
 
 @dataclass(frozen=True)
@@ -52,17 +61,21 @@ class WithinRegions(Area):
     def __init__(self, outline: pl.DataFrame, reach_m: float, cells: float, cell_km: float | None) -> None:
         """`reach_m` is how far outside a record may lie. With no `cell_km`, there are about that many `cells`."""
         longitudes, latitudes = outline.select("longitude", "latitude").cast(pl.Float64).to_numpy().T
-        crs, self.pieces = _plane_for(longitudes, latitudes), outline["piece"].rank("dense").to_numpy() - 1
+        crs = _plane_for(longitudes, latitudes)
+        self.pieces = outline["piece"].rank("dense").to_numpy() - 1
         self.corners = np.column_stack(project(crs, longitudes, latitudes))
         self.square_m = shapely.area(self._shapes(self.corners)).sum()
-        side = _side(cell_km, _round_side(np.sqrt(self.square_m / cells)), self.corners)
+        fitting = _round_side(np.sqrt(self.square_m / cells))
+        side = _side(cell_km, fitting, self.corners)
         self.grid = _grid(crs, self.corners, side, reach_m + side)
 
     def lattice(self, visited: Cells, points: int | None) -> Lattice:
-        shapes, size = self._shapes(self._in_cells()), (self.grid.height, self.grid.width)
+        shapes = self._shapes(self._in_cells())
+        size = (self.grid.height, self.grid.width)
         touched = rasterio.features.rasterize(shapes, size, all_touched=points is not None) > 0
-        # The outline is rough.
-        return _lattice(self.grid, ndimage.binary_dilation(touched) if points else touched, self.square_m, points)
+        if points:
+            touched = ndimage.binary_dilation(touched)  # The outline is rough.
+        return _lattice(self.grid, touched, self.square_m, points)
 
     def outline(self) -> pl.DataFrame:
         return pl.DataFrame([self.pieces, *self._in_cells().T], OUTLINE, orient="col")
@@ -75,27 +88,34 @@ class WithinRegions(Area):
 
 
 class AroundRecords(Area):
-    """The cells with records and the narrow gaps between them, as far as the records' convex hull goes."""
+    """It is the cells with records and the narrow gaps between them, as far as the records' convex hull goes."""
 
     def __init__(self, database: Database, cells: float, cell_km: float | None) -> None:
         """With no `cell_km`, records fall into about that many `cells`."""
         sample = _without_strays(_precise_places(database))
-        longitudes, latitudes = sample["longitude"].to_numpy(), sample["latitude"].to_numpy()
+        longitudes = sample["longitude"].to_numpy()
+        latitudes = sample["latitude"].to_numpy()
         crs = _plane_for(longitudes, latitudes)
         places = np.column_stack(project(crs, longitudes, latitudes))
         extent = np.ptp(places, axis=0).max()
-        sides = ROUND_SIDES_M[np.clip(np.median(sample["accuracy"]), extent / 200, ROUND_SIDES_M[-1]) <= ROUND_SIDES_M]
+        finest = np.clip(np.median(sample["accuracy"]), extent / FINEST_ACROSS, ROUND_SIDES_M[-1])
+        sides = ROUND_SIDES_M[finest <= ROUND_SIDES_M]
         fitting = (side for side in sides if pl.DataFrame(places // side).n_unique() <= cells)
         side = _side(cell_km, next(fitting, sides[-1]), places)
-        self.grid, self.hull = _grid(crs, places, side, extent / 10 + side), shapely.multipoints(places).convex_hull
+        self.grid = _grid(crs, places, side, extent / 10 + side)
+        self.hull = shapely.multipoints(places).convex_hull
         self.sampled = self.grid.cells(longitudes, latitudes)[1:]
 
     def lattice(self, visited: Cells, points: int | None) -> Lattice:
         empty = np.ones((self.grid.height, self.grid.width), bool)
-        empty.flat[visited] = empty[self.sampled] = False
+        empty.flat[visited] = False
+        empty[self.sampled] = False
+        # A morphological closing: dilate the cells with records by a disc, and then erode them by the same disc.
         margin = BRIDGED_CELLS + 1
-        near = ndimage.distance_transform_edt(np.pad(empty, margin, constant_values=True)) <= BRIDGED_CELLS
-        inside = (ndimage.distance_transform_edt(near) > BRIDGED_CELLS)[margin:-margin, margin:-margin]
+        padded = np.pad(empty, margin, constant_values=True)
+        dilated = ndimage.distance_transform_edt(padded) <= BRIDGED_CELLS
+        closed = ndimage.distance_transform_edt(dilated) > BRIDGED_CELLS
+        inside = closed[margin:-margin, margin:-margin]
         # Records along one path, or at one spot, have no hull to speak of.
         hull = self.hull if points and self.hull.area > 2 * self.grid.cell_m**2 else None
         return _lattice(self.grid, inside, inside.sum() * self.grid.cell_m**2, points, hull)
@@ -105,7 +125,7 @@ class AroundRecords(Area):
 
 
 def area_of(database: Database, cells: float, cell_km: float | None) -> Area:
-    """From what a release holds itself, without its regions' file."""
+    """Find the study area from what a release holds itself, without its regions' file."""
     release = database.release
     if release.config().regions.path and own_files.parquet_files(release.table("outline")):
         return WithinRegions(own_files.read_table(release.table("outline")), 0, cells, cell_km)
@@ -113,7 +133,7 @@ def area_of(database: Database, cells: float, cell_km: float | None) -> Area:
 
 
 def with_cells(places: pl.DataFrame, grid: Grid) -> pl.DataFrame:
-    """Add each one's `cell`, which is null off the grid."""
+    """Add each place's `cell`, which is null off the grid."""
     inside, rows, columns = grid.cells(places["longitude"].to_numpy(), places["latitude"].to_numpy())
     nowhere = pl.repeat(None, len(places), dtype=pl.Int64, eager=True)
     return places.with_columns(cell=nowhere.scatter(inside, rows * grid.width + columns))
@@ -122,11 +142,13 @@ def with_cells(places: pl.DataFrame, grid: Grid) -> pl.DataFrame:
 def in_degrees(grid: Grid, columns: Floats, rows: Floats) -> tuple[Floats, Floats]:
     x, y = rasterio.Affine(*grid.transform) * (columns, rows)
     crs = CRS.from_wkt(grid.crs)
-    return to_degrees(crs, x, y.clip(-WORLD_NORTH_M, WORLD_NORTH_M) if crs == CRS(WORLD) else y)
+    if crs == CRS(WORLD):
+        y = y.clip(-WORLD_NORTH_M, WORLD_NORTH_M)
+    return to_degrees(crs, x, y)
 
 
 def _precise_places(database: Database) -> pl.DataFrame:
-    """A sample. Obscured records lie far from their ground, so they count only for want of others."""
+    """Sample the records. Obscured ones lie far from their ground, so they count only for want of others."""
     sample = database.frame(f"""
         SELECT longitude, latitude, coalesce(positional_accuracy, 0) AS accuracy FROM observations
         WHERE latitude IS NOT NULL ORDER BY hash(observation_uuid) LIMIT {SAMPLE}
@@ -138,35 +160,46 @@ def _precise_places(database: Database) -> pl.DataFrame:
 
 
 def _without_strays(sample: pl.DataFrame) -> pl.DataFrame:
-    """One record with a wrong sign must not stretch a park's map over an ocean."""
+    """Drop far outliers, so that one record with a wrong sign does not stretch a park's map over an ocean."""
     places = in_space(sample["longitude"], sample["latitude"])
     away = np.linalg.norm(places - np.median(places, axis=0), axis=1)
-    return sample.filter(away <= max(4 * np.quantile(away, 0.98), PRECISE_M))
+    farthest = max(STRAY_FACTOR * np.quantile(away, STRAY_QUANTILE), PRECISE_M)
+    return sample.filter(away <= farthest)
 
 
 def _plane_for(longitudes: Floats, latitudes: Floats) -> CRS:
-    """Lambert's azimuthal equal-area projection about their middle, unless they span more than a hemisphere."""
+    """Choose Lambert's azimuthal equal-area projection about the middle, unless the places span over a hemisphere."""
     places = in_space(longitudes, latitudes)
-    x, y, z = middle = (places.min(axis=0) + places.max(axis=0)) / 2
+    middle = (places.min(axis=0) + places.max(axis=0)) / 2
     if (places @ middle).min() <= 0 or np.linalg.norm(middle) < RADIUS_M / 10:
         return CRS(WORLD)
-    east, north = np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]).round()
+    x, y, z = middle
+    east = np.degrees(np.arctan2(y, x)).round()
+    north = np.degrees(np.arctan2(z, np.hypot(x, y))).round()
     return CRS.from_proj4(f"+proj=laea +lon_0={east:g} +lat_0={north:g} +datum=WGS84 +units=m")
 
 
 def _round_side(metres: float) -> float:
-    return ROUND_SIDES_M[np.abs(np.log(ROUND_SIDES_M / max(metres, 1))).argmin()]
+    """Return the round side that is nearest on a logarithmic scale."""
+    log_ratios = np.log(ROUND_SIDES_M / max(metres, 1))
+    return ROUND_SIDES_M[np.abs(log_ratios).argmin()]
 
 
 def _side(cell_km: float | None, fitting: float, places: Floats) -> float:
-    least = ROUND_SIDES_M[np.ptp(places, axis=0).max() / MOST_ACROSS < ROUND_SIDES_M][0]
+    extent = np.ptp(places, axis=0).max()
+    least = ROUND_SIDES_M[extent / MOST_ACROSS < ROUND_SIDES_M][0]
     return cell_km * 1000 if cell_km else max(fitting, least)
 
 
 def _grid(crs: CRS, places: Floats, side: float, margin: float) -> Grid:
-    (west, south), (east, north) = (places.min(axis=0) - margin) // side, (places.max(axis=0) + margin) // side + 1
-    _check_size((east - west) * (north - south), 2 * MOST_ACROSS**2, side)
-    return Grid(crs.to_wkt(), (side, 0, west * side, 0, -side, north * side), int(east - west), int(north - south))
+    # The edges are counted in cells from the projection's origin.
+    west, south = (places.min(axis=0) - margin) // side
+    east, north = (places.max(axis=0) + margin) // side + 1
+    width = east - west
+    height = north - south
+    _check_size(width * height, 2 * MOST_ACROSS**2, side)
+    transform = (side, 0, west * side, 0, -side, north * side)
+    return Grid(crs.to_wkt(), transform, int(width), int(height))
 
 
 def _check_size(cells: float, most: int, side: float) -> None:
@@ -178,18 +211,25 @@ def _lattice(
     grid: Grid, cells: NDArray[np.bool_], square_m: float, points: int | None, within: shapely.Polygon | None = None
 ) -> Lattice:
     _check_size(cells.sum(), MOST_CELLS, grid.cell_m)
+    # Each cell gets a square of points, with `across` of them along each side.
     wanted = round(np.sqrt((points or 0) * grid.cell_m**2 / square_m))
-    across = max(min(wanted, int(np.sqrt(MOST_CANDIDATES / max(cells.sum(), 1)))), 1)
+    affordable = int(np.sqrt(MOST_CANDIDATES / max(cells.sum(), 1)))
+    across = max(min(wanted, affordable), 1)
     down, along = np.indices((across, across)).reshape(2, 1, -1)
     # Turned a little, so that no row of points runs along a border or a road that goes due north or east.
-    offsets = np.array([down + (along + 0.5) / across, along + 1 - (down + 0.5) / across]) / across
+    row_offsets = down + (along + 0.5) / across
+    column_offsets = along + 1 - (down + 0.5) / across
+    offsets = np.array([row_offsets, column_offsets]) / across
     rows, columns = (np.array(np.nonzero(cells))[:, :, None] + offsets).reshape(2, -1)
     longitudes, latitudes = in_degrees(grid, columns, rows)
     # A point past the edge of the world comes back somewhere else.
     back = np.array(grid.position(longitudes, latitudes))
-    kept = (np.abs(back - [columns, rows]) < 0.01 / across + 1 / grid.cell_m).all(axis=0)
+    tolerance = 0.01 / across + 1 / grid.cell_m  # A hundredth of the points' spacing, and a metre.
+    kept = (np.abs(back - [columns, rows]) < tolerance).all(axis=0)
     if within is not None:
-        kept &= shapely.intersects_xy(within, *(rasterio.Affine(*grid.transform) * (columns, rows)))
+        x, y = rasterio.Affine(*grid.transform) * (columns, rows)
+        kept &= shapely.intersects_xy(within, x, y)
     numbers = rows.astype(np.int64) * grid.width + columns.astype(np.int64)
     found = pl.DataFrame({"cell": numbers, "longitude": longitudes, "latitude": latitudes}).filter(kept)
-    return Lattice(found, (grid.cell_m / across / 1000) ** 2)
+    spacing_km = grid.cell_m / across / 1000
+    return Lattice(found, spacing_km**2)

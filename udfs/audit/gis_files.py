@@ -22,17 +22,19 @@ def with_places(cells: pl.DataFrame, grid: Grid) -> pl.DataFrame:
 
 
 def write_cells(path: UPath, cells: pl.DataFrame, grid: Grid) -> None:
-    """They have their places. One that lies across 180 degrees runs on past it."""
-    columns, rows = cells.select("grid_column", "grid_row").to_numpy().T[:, :, None] + CORNERS[:, None, :]
+    """Write cells that `with_places` has placed, as GeoParquet. One that lies across 180 degrees runs on past it."""
+    columns = cells["grid_column"].to_numpy()[:, None] + CORNERS[0]
+    rows = cells["grid_row"].to_numpy()[:, None] + CORNERS[1]
     longitudes, latitudes = in_degrees(grid, columns.astype(float), rows.astype(float))
-    longitudes -= 360 * np.round((longitudes - cells["longitude"].to_numpy()[:, None]) / 360)
+    middles = cells["longitude"].to_numpy()[:, None]
+    longitudes -= 360 * np.round((longitudes - middles) / 360)
     squares = shapely.to_wkb(shapely.polygons(np.stack([longitudes, latitudes], axis=2)))
     table = cells.with_columns(geometry=pl.Series(squares.tolist(), dtype=pl.Binary))
     files.write_parquet(path, table, metadata=geoparquet(table, "Polygon"))
 
 
 def write_geotiff(path: UPath, cells: pl.DataFrame, bands: list[str], grid: Grid) -> None:
-    """A band for each of these columns, under its name."""
+    """Write a band for each of the columns in `bands`, under the column's name."""
     shape = {"width": grid.width, "height": grid.height, "count": len(bands), "dtype": "float32", "nodata": np.nan}
     place = {"crs": grid.crs, "transform": rasterio.Affine(*grid.transform)}
     with rasterio.MemoryFile() as memory:

@@ -10,8 +10,9 @@ from divshift.udfs.layers.layers import open_layers
 
 
 def layers_as_built(release: Release, entry: str) -> list[Layer]:
-    """Those of one entry of its config."""
-    found = [each for each in open_layers(entry, release.config().layers[entry]) if each.name in release.layer_kinds]
+    """Open the layers of one entry of the release's config."""
+    opened = open_layers(entry, release.config().layers[entry])
+    found = [layer for layer in opened if layer.name in release.layer_kinds]
     for layer in found:
         check_as_built(release, layer)
     return found

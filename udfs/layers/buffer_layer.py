@@ -40,7 +40,9 @@ class BufferLayer(RasterLayer):
                 f"{path}: {key}.buffer_m spans over {MOST_CELLS_IN_RADIUS} cells. Lower it, or coarsen the raster."
             )
         self.of_classes = self._holds_classes(config)
-        self.type, self.grain_m = self.type if self.of_classes else pa.float64(), max(self.grain_m, self.metres)
+        if not self.of_classes:
+            self.type = pa.float64()
+        self.grain_m = max(self.grain_m, self.metres)
 
     def contents(self, of_files: list[str]) -> object:
         return of_files, self.of_classes
@@ -65,7 +67,8 @@ class BufferLayer(RasterLayer):
         longitudes, latitudes = points.coordinates
         places, to_cells = _frames(part.grid, longitudes[inside], latitudes[inside], self.metres)
         reach = np.nan_to_num(np.linalg.norm(to_cells, axis=2)).clip(0, WIDEST_REACH)
-        to_buffer, found = _inverses(to_cells), np.full(len(points.rows), np.nan)
+        to_buffer = _inverses(to_cells)
+        found = np.full(len(points.rows), np.nan)
         with open_raster(part.path, part.name) as dataset:
             for some in by_read(dataset.block_shapes[part.band - 1], dataset.width, rows, columns):
                 first = np.floor((places[some] - reach[some]).min(axis=0)).astype(int)
@@ -79,36 +82,50 @@ class BufferLayer(RasterLayer):
 
 
 def _frames(grid: Grid, longitudes: Floats, latitudes: Floats, metres: float) -> tuple[Floats, Floats]:
-    """Each point's column and row, and the matrix that turns radii east and north into columns and rows there."""
-    places, axes = np.column_stack(grid.position(longitudes, latitudes)), []
+    """Return each point's column and row, and the matrix that turns radii east and north into columns and rows.
+
+    The matrix is the projection's Jacobian at the point, by finite differences.
+    """
+    places = np.column_stack(grid.position(longitudes, latitudes))
     # Each step is towards the middle of the map, so that it crosses neither a pole nor the seam.
-    east, north = (np.where(degrees > 0, -STEP_DEGREES, STEP_DEGREES) for degrees in (longitudes, latitudes))
-    for moved, step, length in zip(
-        ((longitudes + east, latitudes), (longitudes, latitudes + north)),
-        (east, north),
-        metres_per_degree(latitudes),
-        strict=True,
-    ):
+    east = np.where(longitudes > 0, -STEP_DEGREES, STEP_DEGREES)
+    north = np.where(latitudes > 0, -STEP_DEGREES, STEP_DEGREES)
+    moved_east = longitudes + east, latitudes
+    moved_north = longitudes, latitudes + north
+    axes = []
+    for moved, step, length in zip((moved_east, moved_north), (east, north), metres_per_degree(latitudes), strict=True):
         shift = np.column_stack(grid.position(*moved)) - places
         shift[:, 0] -= grid.width * np.round(shift[:, 0] / grid.width) * grid.goes_round
-        axes.append(shift * (metres / (step * length))[:, None])
+        steps_per_radius = metres / (step * length)
+        axes.append(shift * steps_per_radius[:, None])
     return places, np.stack(axes, axis=2)
 
 
 def _inverses(matrices: Floats) -> Floats:
+    """Invert 2 x 2 matrices by their adjugates. A singular one gives values that are not finite, and no error."""
     (a, b), (c, d) = matrices.transpose(1, 2, 0)
     with np.errstate(all="ignore"):
-        return np.ascontiguousarray((np.array([[d, -b], [-c, a]]) / (a * d - b * c)).transpose(2, 0, 1))
+        determinants = a * d - b * c
+        inverses = np.array([[d, -b], [-c, a]]) / determinants
+        return np.ascontiguousarray(inverses.transpose(2, 0, 1))
 
 
 def _read(dataset: Any, raster: Raster, first: NDArray[np.intp], last: NDArray[np.intp]) -> Floats:
-    """The cells between two corners, which may lie off the grid. NaN where there is no value."""
-    (left, top), (right, bottom), width = first, last + 1, dataset.width
-    cells, rows = np.full((bottom - top, right - left), np.nan), (max(top, 0), min(bottom, dataset.height))
-    for turn in (-width, 0, width) if raster.grid.goes_round else (0,):
-        start, stop = max(left + turn, 0), min(right + turn, width)
+    """Read the cells between two corners, which may lie off the grid. A cell with no value is NaN."""
+    left, top = first
+    right, bottom = last + 1
+    width = dataset.width
+    cells = np.full((bottom - top, right - left), np.nan)
+    start_row = max(top, 0)
+    stop_row = min(bottom, dataset.height)
+    turns = (-width, 0, width) if raster.grid.goes_round else (0,)
+    for turn in turns:
+        start = max(left + turn, 0)
+        stop = min(right + turn, width)
         if start < stop:
-            raw = dataset.read(raster.band, window=Window.from_slices(rows, (start, stop)), masked=True)
-            values = np.ma.filled(raster.decode(raw.data, np.ma.getmaskarray(raw)).astype(float), np.nan)
-            cells[rows[0] - top : rows[1] - top, start - turn - left : stop - turn - left] = values
+            window = Window.from_slices((start_row, stop_row), (start, stop))
+            raw = dataset.read(raster.band, window=window, masked=True)
+            decoded = raster.decode(raw.data, np.ma.getmaskarray(raw))
+            values = np.ma.filled(decoded.astype(float), np.nan)
+            cells[start_row - top : stop_row - top, start - turn - left : stop - turn - left] = values
     return cells

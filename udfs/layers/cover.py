@@ -7,18 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 CELLS_PER_DEGREE = 2
-ROWS, COLUMNS = 180 * CELLS_PER_DEGREE + 1, 360 * CELLS_PER_DEGREE
+ROWS = 180 * CELLS_PER_DEGREE + 1
+COLUMNS = 360 * CELLS_PER_DEGREE
 MIN_METRES_PER_DEGREE = 110_000
-# Nearer a pole than this, a degree of longitude is taken to shrink no further.
-MOST_LATITUDE = 89.9
+MOST_LATITUDE = 89.9  # At the pole itself, a degree of longitude has no length.
 
 Floats = NDArray[np.float64]
 
 
 def widen(bounds: Floats, metres: float) -> Floats:
-    """Boxes (west, south, east, north) that hold everything within that distance of the given ones."""
+    """Widen boxes (west, south, east, north) so that they hold everything within that distance of them."""
     north_south = np.full(len(bounds), metres / MIN_METRES_PER_DEGREE)
-    poleward = np.minimum(np.abs(bounds[:, [1, 3]]).max(axis=1, initial=0) + north_south, MOST_LATITUDE)
+    farthest_from_equator = np.abs(bounds[:, [1, 3]]).max(axis=1, initial=0)
+    poleward = np.minimum(farthest_from_equator + north_south, MOST_LATITUDE)
     east_west = north_south / np.cos(np.radians(poleward))
     return bounds + np.column_stack([-east_west, -north_south, east_west, north_south])
 
@@ -40,15 +41,17 @@ class Cover:
 
     @staticmethod
     def all_corners() -> tuple[Floats, Floats]:
-        """The longitudes and latitudes of the south-west corners of all cells."""
+        """Return the longitudes and latitudes of the south-west corners of all cells."""
         rows, columns = np.indices((ROWS, COLUMNS)).reshape(2, -1) / CELLS_PER_DEGREE
         return columns - 180, rows - 90
 
     def with_corners(self, longitudes: Floats, latitudes: Floats) -> "Cover":
-        """Also the four cells that meet at each of these."""
+        """Return a cover that also has the four cells which meet at each of these corners."""
         cells = self.cells.copy()
         for down, left in ((0, 0), (0, 1), (1, 0), (1, 1)):
-            cells[np.maximum(_row(latitudes) - down, 0), (_column(longitudes) - left) % COLUMNS] = True
+            rows = np.maximum(_row(latitudes) - down, 0)
+            columns = (_column(longitudes) - left) % COLUMNS
+            cells[rows, columns] = True
         return Cover(cells)
 
     def holds(self, longitudes: Floats, latitudes: Floats) -> NDArray[np.bool_]:
@@ -65,7 +68,7 @@ class Cover:
         return np.array([self.cells[rows, columns].any() for rows, columns in _spans(bounds)], bool)
 
     def outline_points(self) -> tuple[Floats, Floats]:
-        """The longitudes and latitudes of the corners of every covered cell."""
+        """Return the longitudes and latitudes of the corners of every covered cell."""
         rows, columns = np.nonzero(self.cells)
         longitudes = (columns[:, None] + [0, 0, 1, 1]).ravel() / CELLS_PER_DEGREE - 180
         latitudes = (rows[:, None] + [0, 1, 0, 1]).ravel() / CELLS_PER_DEGREE - 90
@@ -83,4 +86,4 @@ def _column(longitudes: Floats) -> NDArray[np.intp]:
 def _spans(bounds: Floats) -> list[tuple[slice, NDArray[np.intp]]]:
     west, south, east, north = bounds.T
     corners = zip(_column(west), _row(south), _column(east), _row(north), strict=True)
-    return [(slice(s, n + 1), np.arange(w, e + 1) % COLUMNS) for w, s, e, n in corners]
+    return [(slice(bottom, top + 1), np.arange(left, right + 1) % COLUMNS) for left, bottom, right, top in corners]

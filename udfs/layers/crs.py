@@ -12,9 +12,10 @@ WGS84 = "EPSG:4326"
 
 
 def choose_crs(declared: str | None, configured: str | None, path: str, key: str) -> CRS:
-    """The config's CRS if it names one, else the file's. None is ever assumed."""
+    """Return the config's CRS if it names one, and otherwise the file's. No CRS is ever assumed."""
+    named = configured or declared
     try:
-        crs = CRS.from_user_input(configured or declared) if configured or declared else None
+        crs = CRS.from_user_input(named) if named else None
     except CRSError:
         raise InputError(f'{path}: {key}.crs is not a known CRS. Write it like "{WGS84}".') from None
     if crs is None or crs.is_engineering or crs.name.lower().startswith("undefined"):
@@ -26,17 +27,17 @@ def choose_crs(declared: str | None, configured: str | None, path: str, key: str
 
 
 def metres_per_unit(crs: CRS) -> float:
-    """For degrees, along a meridian."""
+    """Return the length of the CRS's unit. A degree is measured along a meridian."""
     return crs.axis_info[0].unit_conversion_factor * (RADIUS_M if crs.is_geographic else 1)
 
 
 def project(crs: CRS, longitudes: Floats, latitudes: Floats) -> tuple[Floats, Floats]:
-    """NaN where the projection has no such place."""
+    """Project degrees into a CRS. The result is NaN where the projection has no such place."""
     return _transform(CRS(WGS84), crs, longitudes, latitudes)
 
 
 def to_degrees(crs: CRS, x: Floats, y: Floats) -> tuple[Floats, Floats]:
-    """Longitudes that run on past 180 in a geographic CRS still do."""
+    """Return longitudes and latitudes. Longitudes that run on past 180 in a geographic CRS still do."""
     return _transform(crs, CRS(WGS84), x, y, force_over=crs.is_geographic)
 
 

@@ -18,19 +18,23 @@ from divshift.udfs.layers.kind import Layer, Points
 from divshift.udfs.layers.polygons.cutting import MAX_SEGMENT_M, Shapes, check_fits_crs, single_parts
 from divshift.udfs.layers.polygons.reading import PolygonFile
 
-SHAPES_AT_ONCE, MOST_THREADS = 20_000, 4
+SHAPES_AT_ONCE = 20_000
+MOST_THREADS = 4
 MOST_PIECES = 50_000  # Of one segment. So many go round the Earth.
 
 
 class DistanceLayer(Layer):
-    kind, type = "distance", pa.float64()
+    kind = "distance"
+    type = pa.float64()
 
     @classmethod
     def suits(cls, config: LayerConfig) -> bool:
         return config.distance
 
     def __init__(self, name: str, path: UPath, config: LayerConfig, key: str) -> None:
-        self.name, self.path, self.key = name, path, key
+        self.name = name
+        self.path = path
+        self.key = key
         self.file = PolygonFile(path, config.table, config.crs, config.encoding, key)
         self.version = identity.digest(self.file.crs.to_wkt(), identity.contents(self.files()))
 
@@ -57,43 +61,53 @@ class _Features:
         if not len(starts):
             raise InputError(f"{file.path}: the file holds no points, lines or polygons. Check {file.key}.path.")
         self.segments = Segments.of(starts, ends)
-        self.areas = (
-            shapely.STRtree(shapely.from_wkb(Shapes(file).pieces["_wkb"].to_list())) if has_areas.any() else None
-        )
+        self.areas: shapely.STRtree | None = None
+        if has_areas.any():
+            pieces = shapely.from_wkb(Shapes(file).pieces["_wkb"].to_list())
+            self.areas = shapely.STRtree(pieces)
 
 
 @lru_cache(maxsize=4)
 def _features(file: PolygonFile, version: str) -> _Features:
-    """A worker's tasks share them, until the file changes."""
+    """Index a file's features once for all of a worker's tasks, until the file changes."""
     return _Features(file)
 
 
 def _outlines(file: PolygonFile, shapes: NDArray[np.object_]) -> tuple[Floats, Floats, NDArray[np.bool_]]:
-    """The segments of some shapes, and which of their parts are polygons."""
+    """Return the starts and ends of the shapes' segments, and which of the shapes' parts are polygons."""
     parts = single_parts(shapely.from_wkb(shapes, on_invalid="fix"))[0]
     is_area = shapely.get_type_id(parts) == shapely.GeometryType.POLYGON
-    return *_short_segments(np.concatenate([parts[~is_area], shapely.get_rings(parts[is_area])]), file), is_area
+    lines = np.concatenate([parts[~is_area], shapely.get_rings(parts[is_area])])
+    starts, ends = _short_segments(lines, file)
+    return starts, ends, is_area
 
 
 def _short_segments(lines: NDArray[np.object_], file: PolygonFile) -> tuple[Floats, Floats]:
-    """Their ends in space. A point is a segment of no length."""
+    """Cut lines into short segments, and return their starts and ends in space. A point is a segment of no length."""
     corners, line = shapely.get_coordinates(lines, return_index=True)
     check_fits_crs(corners[:, 1], file)
     lone = np.flatnonzero(np.bincount(line)[line] == 1)
     joined = np.flatnonzero(line[1:] == line[:-1])
-    starts, ends = corners[np.concatenate([joined, lone])], corners[np.concatenate([joined + 1, lone])]
+    starts = corners[np.concatenate([joined, lone])]
+    ends = corners[np.concatenate([joined + 1, lone])]
     starts, steps = _finite(starts, ends - starts)
     if file.crs.is_geographic:
         # A step from 179 to -179 goes the short way. One from -180 to 180 goes right round.
         jumps = (np.abs(steps[:, 0]) > 180) & (np.abs(steps[:, 0]) < 360)
         steps[jumps, 0] -= 360 * np.sign(steps[jumps, 0])
-    pieces = np.ceil(np.hypot(*steps.T) * metres_per_unit(file.crs) / MAX_SEGMENT_M).clip(1, MOST_PIECES).astype(int)
-    starts, steps = np.repeat(starts, pieces, axis=0), np.repeat(steps / pieces[:, None], pieces, axis=0)
-    starts += steps * (np.arange(len(starts)) - np.repeat(np.cumsum(pieces) - pieces, pieces))[:, None]
-    return _finite(*(in_space(*to_degrees(file.crs, *each.T)) for each in (starts, starts + steps)))
+    lengths_m = np.hypot(*steps.T) * metres_per_unit(file.crs)
+    pieces = np.ceil(lengths_m / MAX_SEGMENT_M).clip(1, MOST_PIECES).astype(int)
+    starts = np.repeat(starts, pieces, axis=0)
+    steps = np.repeat(steps / pieces[:, None], pieces, axis=0)
+    first_pieces = np.cumsum(pieces) - pieces
+    steps_taken = np.arange(len(starts)) - np.repeat(first_pieces, pieces)
+    starts += steps * steps_taken[:, None]
+    starts_in_space = in_space(*to_degrees(file.crs, *starts.T))
+    ends_in_space = in_space(*to_degrees(file.crs, *(starts + steps).T))
+    return _finite(starts_in_space, ends_in_space)
 
 
 def _finite(first: Floats, second: Floats) -> tuple[Floats, Floats]:
-    """Less the rows that lie off a projection's map."""
+    """Drop the rows that lie off a projection's map."""
     on_the_map = np.isfinite(first + second).all(axis=1)
     return first[on_the_map], second[on_the_map]

@@ -25,20 +25,26 @@ def to_gdal(path: UPath) -> str:
 
 
 def archive_of(path: UPath) -> UPath | None:
-    """The zip that a path is, or leads into."""
+    """Return the zip that a path is, or leads into."""
     return next((each for each in (path, *path.parents) if each.suffix.lower() == ".zip" and each.is_file()), None)
 
 
 def gdal_name(path: UPath, endings: tuple[str, ...], table: str | None, key: str) -> tuple[str, str | None]:
-    """What to open, and the table in that. In a zip it is the one file with such an ending, or that named `table`."""
-    if (archive := archive_of(path)) is None:
+    """Return the name for GDAL to open, and the table in that.
+
+    In a zip it is the one file with such an ending, or the one named `table`.
+    """
+    archive = archive_of(path)
+    if archive is None:
         return to_gdal(path), table
     if archive != path:
         return f"/vsizip/{to_gdal(path)}", table
     members = {each for member in zip_members(archive) for each in (member, member.parent)}
     found = sorted((each for each in members if each.suffix.lower() in endings and is_shown(each)), key=str)
-    if len(found) > 1 and (named := [each for each in found if each.stem == table]):
-        found, table = named, None
+    named = [each for each in found if each.stem == table]
+    if len(found) > 1 and named:
+        found = named
+        table = None
     if len(found) != 1:
         fix = f"Set {key}.table to one of {some((each.stem for each in found), 30)}" if found else f"Check {key}.path"
         raise InputError(f"{path}: it holds {len(found)} files that could be the layer. {fix}.")
@@ -51,7 +57,7 @@ def is_shown(path: UPath) -> bool:
 
 
 def from_gdal(name: str) -> UPath | None:
-    """The file behind a name in GDAL's spelling, which may lie in an archive. None if it is on no disk or bucket."""
+    """Return the file or archive behind a name in GDAL's spelling, or None if it is on no disk or bucket."""
     name = re.sub(r"^(/vsi(zip|gzip|tar)/)+", "", name).replace("/vsis3/", "s3://", 1)
     if name.startswith("/vsi") or not name.startswith(("/", "s3://")):
         return None
@@ -60,12 +66,10 @@ def from_gdal(name: str) -> UPath | None:
 
 
 def files_in(path: UPath) -> list[UPath]:
-    """Some formats are folders."""
-    return (
-        sorted((part for part in path.rglob("*") if part.is_file() and is_shown(part)), key=str)
-        if path.is_dir()
-        else [path]
-    )
+    """List the files of a layer, since some formats are folders."""
+    if not path.is_dir():
+        return [path]
+    return sorted((part for part in path.rglob("*") if part.is_file() and is_shown(part)), key=str)
 
 
 def vector_files(path: UPath, seen: frozenset[UPath] = frozenset()) -> list[UPath]:
@@ -80,11 +84,12 @@ def vector_files(path: UPath, seen: frozenset[UPath] = frozenset()) -> list[UPat
 
 
 def _vrt_sources(path: UPath) -> list[UPath]:
-    """Pyogrio does not list a dataset's files."""
+    """Read the files that a VRT names, since Pyogrio does not list a dataset's files."""
     sources = []
     with suppress(ElementTree.ParseError):  # GDAL says what is wrong, when it opens the file.
         for element in ElementTree.fromstring(path.read_bytes()).iter():
-            if element.tag.lower() == "srcdatasource" and (name := (element.text or "").strip()):
+            name = (element.text or "").strip()
+            if element.tag.lower() == "srcdatasource" and name:
                 flags = {key.lower(): value.lower() for key, value in element.items()}
                 folder = path.parent if flags.get("relativetovrt") in ("1", "true", "yes", "on") else files.locate(".")
                 sources.append(from_gdal(name if name.startswith("/") else str(folder / name)))

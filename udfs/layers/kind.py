@@ -1,4 +1,4 @@
-"""What a kind of layer has to say. `registry.py` lists the kinds."""
+"""Defines what each kind of layer has to provide. `registry.py` lists the kinds."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -25,18 +25,18 @@ class Points:
 
     @cached_property
     def coordinates(self) -> tuple[Floats, Floats]:
-        """Longitudes and latitudes."""
+        """Return the longitudes and the latitudes."""
         return self.rows["longitude"].to_numpy(), self.rows["latitude"].to_numpy()
 
     def shared(self, key: Hashable, work: Callable[[Floats, Floats], Value]) -> Value:
-        """Work on the coordinates that several layers need, such as finding their cells on one grid."""
+        """Do once the work on the coordinates that several layers need, such as finding their cells on one grid."""
         if key not in self._shared:
             self._shared[key] = work(*self.coordinates)
         return self._shared[key]
 
 
 class Layer(Protocol):
-    """One column of `observations`. It is opened and checked on the driver, and pickled to the executors."""
+    """A layer is one column of `observations`. It is checked on the driver, and pickled to the executors."""
 
     kind: str
     name: str
@@ -47,7 +47,7 @@ class Layer(Protocol):
 
     @classmethod
     def suits(cls, config: LayerConfig) -> bool:
-        """Whether an entry that names no `kind` is of this one."""
+        """Say whether an entry that names no `kind` is of this one."""
         return False
 
     def __init__(self, name: str, path: UPath, config: LayerConfig, key: str) -> None: ...
@@ -58,11 +58,11 @@ class Layer(Protocol):
         return [self.path]
 
     def contents(self, of_files: list[str]) -> object:
-        """What decides its values, given the contents of its files."""
+        """Return what decides the layer's values, given the contents of its files."""
         return of_files
 
     def overlaps(self, cover: Cover) -> bool:
-        """False only if it has no value anywhere in the cover."""
+        """Return False only if the layer has no value anywhere in the cover."""
         return True
 
 

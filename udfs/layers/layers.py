@@ -13,7 +13,7 @@ from upath import UPath
 from divshift.config import YEAR, Config, LayerConfig, Regions
 from divshift.errors import InputError, Problems, suggest
 from divshift.io import files
-from divshift.udfs.layers.gdal_files import archive_of
+from divshift.udfs.layers.gdal_files import archive_of, is_shown
 from divshift.udfs.layers.kind import Layer, Points, check_overlap
 from divshift.udfs.layers.polygons.joining import Cut, cut_polygons
 from divshift.udfs.layers.polygons.layer import REGION, PolygonLayer
@@ -34,7 +34,7 @@ class Layers:
 
     @property
     def polygons(self) -> list[PolygonLayer]:
-        """Those that Sedona joins. The regions come first."""
+        """Return the layers that Sedona joins. The regions come first."""
         return [layer for layer in self if isinstance(layer, PolygonLayer)]
 
     @property
@@ -47,7 +47,8 @@ class Layers:
 
     def cut(self) -> Cut:
         """Cut the polygons, and check that every layer reaches the kept regions."""
-        cut, problems = cut_polygons(self.polygons, self.kept_codes), Problems()
+        cut = cut_polygons(self.polygons, self.kept_codes)
+        problems = Problems()
         for layer in self.others:
             with problems:
                 check_overlap(layer.overlaps(cut.cover), layer)
@@ -57,7 +58,9 @@ class Layers:
 
 def describe_layers(config: Config, reserved: set[str]) -> Layers:
     """Open every layer's file, and report all that is wrong with any of them."""
-    others, taken, problems = list[Layer](), set(reserved), Problems()
+    others = list[Layer]()
+    taken = set(reserved)
+    problems = Problems()
     with problems:
         regions, kept_codes = open_regions(config.regions)
     for pattern, own in config.layers.items():
@@ -72,14 +75,15 @@ def describe_layers(config: Config, reserved: set[str]) -> Layers:
 
 
 def open_regions(config: Regions) -> tuple[PolygonLayer, list[int]]:
-    """With the codes of those that are kept."""
+    """Return the layer of regions, and the codes of the regions that are kept."""
     own = LayerConfig(path=config.path or EVERYWHERE, **config.model_dump(exclude={"path", "keep"}))
-    regions = PolygonLayer(*next(_expand(REGION, files.locate(own.path), "regions")), own, "regions")
+    name, path = next(_expand(REGION, files.locate(own.path), "regions"))
+    regions = PolygonLayer(name, path, own, "regions")
     return regions, _kept_codes(regions, config.keep)
 
 
 def open_layers(pattern: str, config: LayerConfig) -> Iterator[Layer]:
-    """The columns of one entry of the config."""
+    """Open a layer for each column that one entry of the config gives."""
     key = f"layers.{pattern}"
     if YEAR in config.path:
         yield YearlyLayer(config, key, partial(open_layer, pattern, config=config, key=key))
@@ -95,7 +99,7 @@ def with_values(rows: pl.DataFrame, layers: Iterable[Layer]) -> pl.DataFrame:
 
 
 def _expand(pattern: str, path: UPath, key: str) -> Iterator[tuple[str, UPath]]:
-    """A column for each file that matches, in the order bio_1, bio_2, ..., bio_10."""
+    """Yield a column's name and path for each file that matches, in the order bio_1, bio_2, ..., bio_10."""
     if "*" not in pattern:
         if not (archive_of(path) or path).exists():
             raise InputError(f"{path}: there is no such file. Check {key}.path.")
@@ -103,10 +107,11 @@ def _expand(pattern: str, path: UPath, key: str) -> Iterator[tuple[str, UPath]]:
         return
     before, after = str(path).split("*")
     folder = files.locate(before + "*").parent
-    found = {
-        str(match)[len(before) :].removesuffix(after): match for match in folder.glob(str(path)[len(str(folder)) + 1 :])
-    }
-    if not (found := {part: match for part, match in found.items() if not match.name.startswith(".")}):
+    below_folder = str(path)[len(str(folder)) + 1 :]
+    matches = [match for match in folder.glob(below_folder) if is_shown(match)]
+    # Each file is known by the part of its path that the star stands for.
+    found = {str(match)[len(before) :].removesuffix(after): match for match in matches}
+    if not found:
         raise InputError(f"{path}: no file matches. Check {key}.path.")
     for part in sorted(found, key=lambda part: (len(part), part)):
         yield pattern.replace("*", re.sub(r"[^A-Za-z0-9_]", "_", part)), found[part]

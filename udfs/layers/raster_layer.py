@@ -24,12 +24,15 @@ class RasterLayer(Layer):
         return True
 
     def __init__(self, name: str, path: UPath, config: LayerConfig, key: str) -> None:
-        self.name, self.path, self.key = name, path, key
+        self.name = name
+        self.path = path
+        self.key = key
         self.parts = describe_rasters(path, config, key)
-        self.type, self.grain_m = self.parts[0].type, self.parts[0].grid.cell_m
+        self.type = self.parts[0].type
+        self.grain_m = self.parts[0].grid.cell_m
 
     def values(self, points: Points) -> pa.Array:
-        """From the first part that has one."""
+        """Take each point's value from the first part that has one."""
         return pc.coalesce(*(self.sample(part, points).cast(self.type) for part in self.parts))
 
     def sample(self, part: Raster, points: Points) -> pa.Array:

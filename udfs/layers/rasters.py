@@ -1,5 +1,6 @@
 """Samples a raster of any size and projection, decoding only the blocks that hold points."""
 
+import math
 import re
 import warnings
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ from divshift.udfs.layers.strips import gather_from_rows, has_lzw_rows
 # Neighbouring blocks are read together up to this many cells, since each read has a fixed cost.
 CELLS_PER_READ = 1 << 20
 LEAST_TILE = 512
+BLOCK_CACHE_BYTES = 64 << 20
 TIFFS = (".tif", ".tiff")
 ENDINGS = (*TIFFS, ".nc", ".asc", ".img", ".bil", ".vrt", ".grd", ".jp2")
 
@@ -44,19 +46,21 @@ class Raster:
     type: pa.DataType
 
     def files(self) -> list[UPath]:
-        """Every file that GDAL reads for it. It lists a VRT's sources, but not theirs."""
+        """List every file that GDAL reads for the raster. GDAL lists a VRT's sources, but not their own files."""
         own = archive_of(self.path) or self.path
-        found, waiting = {own: None}, [self.name]
+        found = {own: None}
+        waiting = [self.name]
         while waiting:
             # Not every file beside a raster is one.
             with suppress(InputError), open_raster(self.path, waiting.pop()) as dataset:
                 new = [path for path in map(from_gdal, dataset.files) if path and path not in found]
                 found |= dict.fromkeys(new)
-                waiting += map(to_gdal, new) if dataset.driver == "VRT" else []
+                if dataset.driver == "VRT":
+                    waiting += map(to_gdal, new)
         return [part for path in found for part in files_in(path)]
 
     def sample(self, count: int, cells: tuple[Indexes, Indexes, Indexes]) -> pa.Array:
-        """The value at each of `count` points, given their `grid.cells`. Null where there is none."""
+        """Return the value at each of `count` points, given their `grid.cells`. It is null where there is none."""
         inside, rows, columns = cells
         with open_raster(self.path, self.name) as dataset:
             raw = np.zeros(count, dataset.dtypes[self.band - 1])
@@ -71,14 +75,14 @@ class Raster:
             nodata = np.array(self.nodata, raw.dtype if raw.dtype.kind == "f" else np.float64)
         in_range = (raw >= self.valid[0]) & (raw <= self.valid[1])
         values = raw if (self.scale, self.offset) == (1, 0) else raw * np.float64(self.scale) + self.offset
-        return np.ma.MaskedArray(values, hidden | np.isin(raw, nodata) | ~(np.isfinite(raw) & in_range))
+        is_valid = np.isfinite(raw) & in_range
+        return np.ma.MaskedArray(values, hidden | np.isin(raw, nodata) | ~is_valid)
 
 
 def describe_rasters(path: UPath, layer: LayerConfig, key: str) -> list[Raster]:
     """A folder of GeoTIFFs is one layer in parts, such as a file for each country."""
-    parts = (
-        [part for part in path.iterdir() if part.suffix.lower() in TIFFS and is_shown(part)] if path.is_dir() else []
-    )
+    listing = path.iterdir() if path.is_dir() else []
+    parts = [part for part in listing if part.suffix.lower() in TIFFS and is_shown(part)]
     rasters = [describe_raster(part, layer, key) for part in sorted(parts, key=str) or [path]]
     if len({raster.type for raster in rasters}) > 1:
         return [replace(raster, type=pa.float64()) for raster in rasters]
@@ -87,7 +91,8 @@ def describe_rasters(path: UPath, layer: LayerConfig, key: str) -> list[Raster]:
 
 def describe_raster(path: UPath, layer: LayerConfig, key: str) -> Raster:
     """Read a raster's header, and check that points can be found on it."""
-    name = _variable(path, *gdal_name(path, ENDINGS, layer.table, key), key)
+    file_name, table = gdal_name(path, ENDINGS, layer.table, key)
+    name = _variable(path, file_name, table, key)
     with open_raster(path, name) as dataset:
         if layer.band > dataset.count:
             raise InputError(f"{path}: there are {dataset.count} bands. Lower {key}.band.")
@@ -95,10 +100,13 @@ def describe_raster(path: UPath, layer: LayerConfig, key: str) -> Raster:
             raise InputError(f"{path}: the file does not say where its cells are. Georeference it first.")
         crs = choose_crs(dataset.crs and dataset.crs.to_wkt(), layer.crs, str(path), key)
         index = layer.band - 1
-        scale, offset, tags = dataset.scales[index], dataset.offsets[index], dataset.tags(layer.band)
+        scale = dataset.scales[index]
+        offset = dataset.offsets[index]
+        tags = dataset.tags(layer.band)
+        is_scaled = (scale, offset) != (1, 0)
         # Files differ on whether a scaled variable's range is before or after scaling.
-        valid = _valid_range(tags if (scale, offset) == (1, 0) else {})
-        stored = np.dtype(dataset.dtypes[index] if (scale, offset) == (1, 0) else np.float64)
+        valid = _valid_range({} if is_scaled else tags)
+        stored = np.dtype(np.float64 if is_scaled else dataset.dtypes[index])
         # Spark has no unsigned numbers.
         widened = np.promote_types(stored, np.int32) if stored.kind in "iu" else stored
         return Raster(
@@ -115,7 +123,7 @@ def describe_raster(path: UPath, layer: LayerConfig, key: str) -> Raster:
 
 
 def _variable(path: UPath, name: str, table: str | None, key: str) -> str:
-    """The name of the one variable to read, where a file has several."""
+    """Return GDAL's name for the one variable to read, since a file may have several."""
     with open_raster(path, name, f"Check {key}.path, and add {key}.field if it holds polygons.") as dataset:
         inner = (each for tag, each in dataset.tags(ns="SUBDATASETS").items() if tag.endswith("_NAME"))
         variables = {each.rpartition(":")[2].strip('/"'): each for each in inner}
@@ -127,15 +135,15 @@ def _variable(path: UPath, name: str, table: str | None, key: str) -> str:
 
 
 def _numbers(tags: dict[str, str], name: str) -> list[float]:
-    """GDAL writes several as {1,2}."""
+    """Read the numbers in a tag. GDAL writes several as {1,2}."""
     return [float(each) for each in re.findall(r"-?\d*\.?\d+(?:[eE][-+]?\d+)?", tags.get(name, ""))]
 
 
 def _valid_range(tags: dict[str, str]) -> tuple[float, float]:
     both = _numbers(tags, "valid_range")
-    return min([*both, *_numbers(tags, "valid_min")], default=-np.inf), max(
-        [*both, *_numbers(tags, "valid_max")], default=np.inf
-    )
+    least = min([*both, *_numbers(tags, "valid_min")], default=-np.inf)
+    most = max([*both, *_numbers(tags, "valid_max")], default=np.inf)
+    return least, most
 
 
 @contextmanager
@@ -144,7 +152,7 @@ def open_raster(path: UPath, name: str, fix: str = "Download it again.") -> Iter
     try:
         # Each block is read once, so a large block cache would only hold memory.
         quiet = warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
-        with quiet, rasterio.Env(GDAL_CACHEMAX=64 << 20, **options), rasterio.open(name) as dataset:
+        with quiet, rasterio.Env(GDAL_CACHEMAX=BLOCK_CACHE_BYTES, **options), rasterio.open(name) as dataset:
             yield dataset
     except RasterioIOError as error:
         cause = first_line(error.__cause__ or error)
@@ -152,16 +160,20 @@ def open_raster(path: UPath, name: str, fix: str = "Download it again.") -> Iter
 
 
 def _gather(dataset: Any, raster: Raster, rows: Indexes, columns: Indexes) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """The values of these cells, and whether GDAL's mask hides each."""
-    band, nodata = raster.band, dataset.nodatavals[raster.band - 1]
-    values, hidden = np.zeros(len(rows), dataset.dtypes[band - 1]), np.zeros(len(rows), bool)
+    """Return the values of these cells, and whether GDAL's mask hides each."""
+    band = raster.band
+    nodata = dataset.nodatavals[raster.band - 1]
+    values = np.zeros(len(rows), dataset.dtypes[band - 1])
+    hidden = np.zeros(len(rows), bool)
     has_mask = dataset.mask_flag_enums[band - 1] not in ([MaskFlags.all_valid], [MaskFlags.nodata])
     if not has_mask and has_lzw_rows(dataset) and raster.name == to_gdal(raster.path):
         values = gather_from_rows(dataset, raster.path, rows, columns)
         return values, _are_nodata(values, nodata)
     for points in by_read(dataset.block_shapes[band - 1], dataset.width, rows, columns):
-        top, left = rows[points].min(), columns[points].min()
-        down, across = rows[points] - top, columns[points] - left
+        top = rows[points].min()
+        left = columns[points].min()
+        down = rows[points] - top
+        across = columns[points] - left
         window = Window(left, top, across.max() + 1, down.max() + 1)
         values[points] = dataset.read(band, window=window)[down, across]
         if has_mask:
@@ -170,7 +182,7 @@ def _gather(dataset: Any, raster: Raster, rows: Indexes, columns: Indexes) -> tu
 
 
 def _are_nodata(values: NDArray[Any], nodata: float | None) -> NDArray[np.bool_]:
-    """GDAL is asked, since it allows for a header that rounds the value. A mask of these cells alone is cheap."""
+    """Say which values mean no data. GDAL is asked about floats, since it allows for a header that rounds the value."""
     if nodata is None or np.isnan(nodata) or values.dtype.kind != "f" or not len(values):
         return values == (np.nan if nodata is None else nodata)
     shape = {"width": len(values), "height": 1, "count": 1, "dtype": values.dtype}
@@ -185,11 +197,13 @@ def by_read(block_shape: tuple[int, int], width: int, rows: Indexes, columns: In
         return []
     block_height, block_width = block_shape
     if block_width < width:
-        block_height, block_width = (max(side, LEAST_TILE) for side in block_shape)
-    blocks_across = -(-width // block_width)
+        block_height = max(block_height, LEAST_TILE)
+        block_width = max(block_width, LEAST_TILE)
+    blocks_across = math.ceil(width / block_width)
     blocks = rows // block_height * blocks_across + columns // block_width
     order = np.argsort(blocks)
     blocks = blocks[order]
     per_read = max(CELLS_PER_READ // (block_height * block_width), 1) if blocks_across == 1 else 1
-    breaks = (np.diff(blocks) > 1) | (np.diff(blocks // per_read) > 0)
-    return np.split(order, np.flatnonzero(breaks) + 1)
+    skips_a_block = np.diff(blocks) > 1
+    fills_a_read = np.diff(blocks // per_read) > 0
+    return np.split(order, np.flatnonzero(skips_a_block | fills_a_read) + 1)

@@ -16,6 +16,7 @@ KINDS: list[type[Layer]] = [PolygonLayer, DistanceLayer, BufferLayer, RasterLaye
 
 def open_layer(name: str, path: UPath, config: LayerConfig, key: str) -> Layer:
     kinds = {each.kind: each for each in KINDS}
-    if (kind := config.kind or next(each.kind for each in KINDS if each.suits(config))) not in kinds:
+    kind = config.kind or next(each.kind for each in KINDS if each.suits(config))
+    if kind not in kinds:
         raise InputError(f"{key}.kind: there is no kind {kind}. {suggest(kind, kinds)}")
     return kinds[kind](name, path, config, key)

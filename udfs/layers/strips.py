@@ -24,16 +24,22 @@ def has_lzw_rows(dataset: Any) -> bool:
 
 
 def gather_from_rows(dataset: Any, path: UPath, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[Any]:
-    values, order = np.full(len(rows), dataset.nodata or 0, dataset.dtypes[0]), np.argsort(rows, kind="stable")
+    values = np.full(len(rows), dataset.nodata or 0, dataset.dtypes[0])
+    order = np.argsort(rows, kind="stable")
     with files.open_for_seeking(path) as file:
         stored = values.dtype.newbyteorder("<" if file.read(2) == b"II" else ">")
-        for points in np.split(order, np.flatnonzero(np.diff(rows[order])) + 1) if len(rows) else ():
-            row, wanted = rows[points[0]], columns[points]
-            offset, length = (dataset.get_tag_item(f"BLOCK_{key}_0_{row}", "TIFF", 1) for key in ("OFFSET", "SIZE"))
+        row_starts = np.flatnonzero(np.diff(rows[order])) + 1
+        points_by_row = np.split(order, row_starts) if len(rows) else []
+        for points in points_by_row:
+            row = rows[points[0]]
+            wanted = columns[points]
+            offset = dataset.get_tag_item(f"BLOCK_OFFSET_0_{row}", "TIFF", 1)
+            length = dataset.get_tag_item(f"BLOCK_SIZE_0_{row}", "TIFF", 1)
             if offset:  # A sparse file leaves out its empty rows.
                 file.seek(int(offset))
                 try:
-                    start = lzw_decode(file.read(int(length)), out=int(wanted.max() + 1) * stored.itemsize)
+                    wanted_bytes = int(wanted.max() + 1) * stored.itemsize
+                    start = lzw_decode(file.read(int(length)), out=wanted_bytes)
                     values[points] = np.frombuffer(start, stored)[wanted]
                 except (RuntimeError, ValueError, IndexError):
                     raise InputError(f"{path}: row {row} is cut short or damaged. Download it again.") from None

@@ -19,23 +19,30 @@ class YearlyLayer(Layer):
     """It wraps layers of any kind that needs no join. A point whose year has no file has no value."""
 
     def __init__(self, config: LayerConfig, key: str, open_file: Callable[[UPath], Layer]) -> None:
-        self.path, self.key = files.locate(config.path), key
+        self.path = files.locate(config.path)
+        self.key = key
         self.by_year = {year: open_file(path) for year, path in sorted(_files_by_year(self.path).items())}
         if not self.by_year:
             raise InputError(f"{self.path}: no file has a year in place of {YEAR}. Check {key}.path.")
         latest = self.by_year[max(self.by_year)]
-        self.name, self.kind, self.grain_m = latest.name, latest.kind, latest.grain_m
+        self.name = latest.name
+        self.kind = latest.kind
+        self.grain_m = latest.grain_m
         self.type = latest.type if all(each.type == latest.type for each in self.by_year.values()) else pa.float64()
 
     def values(self, points: Points) -> pa.Array:
         """Points that have no `year` at all, as on a map, are of the latest."""
         if "year" not in points.rows.columns:
             return self.by_year[max(self.by_year)].values(points).cast(self.type)
-        found, places = [pa.nulls(1, self.type)], np.zeros(len(points.rows), np.int64)
+        # Every point starts at the null in place 0, and keeps it if its year has no file.
+        found = [pa.nulls(1, self.type)]
+        places = np.zeros(len(points.rows), np.int64)
         for year, layer in self.by_year.items():
-            if len(rows := (points.rows["year"] == year).arg_true().to_numpy()):
+            rows = (points.rows["year"] == year).arg_true().to_numpy()
+            if len(rows):
                 places[rows] = sum(map(len, found)) + np.arange(len(rows))
-                found.append(layer.values(Points(points.rows[rows, ["longitude", "latitude"]])).cast(self.type))
+                of_year = Points(points.rows[rows, ["longitude", "latitude"]])
+                found.append(layer.values(of_year).cast(self.type))
         return pa.concat_arrays(found).take(places)
 
     def files(self) -> list[UPath]:
@@ -49,7 +56,7 @@ class YearlyLayer(Layer):
 
 
 def _files_by_year(pattern: UPath) -> dict[int, UPath]:
-    """The year may stand in a folder's name, and more than once."""
+    """Find each year's file. The year may stand in a folder's name, and more than once."""
     first, *others = pattern.path.split(YEAR)
     spelt = re.compile(re.escape(first) + r"(\d{4})" + r"(?:\1)".join(map(re.escape, others)))
     names = pattern.fs.glob("[0-9][0-9][0-9][0-9]".join(map(escape, [first, *others])))

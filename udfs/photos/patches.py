@@ -25,6 +25,8 @@ from divshift.udfs.layers.rasters import Raster, describe_rasters, open_raster
 MOST_CELLS_A_PATCH = 1 << 26
 # The points at which a patch's plane is pinned to a raster: its centre, and a step to the east and to the south.
 STEP_M = 10
+EAST = 90  # Bearings, in degrees.
+SOUTH = 180
 MAX_FOLDERS_DEEP = 4
 AFFINE = Image.Transform.AFFINE
 
@@ -66,9 +68,9 @@ def attach_patches(
             if patches.folder:
                 found = (_read(roots, name, patches.size) for name in batch["observation_uuid"].to_pylist())
             else:
-                found = _cut_all(
-                    patches, sources, opened, *(batch[axis].to_numpy() for axis in ("longitude", "latitude"))
-                )
+                longitudes = batch["longitude"].to_numpy()
+                latitudes = batch["latitude"].to_numpy()
+                found = _cut_all(patches, sources, opened, longitudes, latitudes)
             encoded = pa.array([encode_patch(arrays) if arrays else b"" for arrays in found], pa.binary())
             yield pa.RecordBatch.from_arrays(
                 [batch["shard"], batch["photo_id"], encoded], ["shard", "photo_id", "image"]
@@ -76,28 +78,29 @@ def attach_patches(
 
 
 def _roots(folder: UPath, depth: int = 0) -> dict[str, list[UPath]]:
-    """By their two digits, the folders CD. They lie in the challenge's archives, however those were unpacked."""
+    """Find the folders named by an id's last two digits, however the challenge's archives were unpacked."""
     found: dict[str, list[UPath]] = {}
     for inner in sorted((each for each in folder.iterdir() if each.is_dir()), key=str):
+        name = inner.name.lower()
+        may_hold_patches = depth > 0 or name.startswith("patches") or name in ("fr", "us")
         if inner.name.isdecimal() and len(inner.name) <= 2:
             found.setdefault(inner.name, []).append(inner)
-        elif depth < MAX_FOLDERS_DEEP and (
-            depth or inner.name.lower().startswith("patches") or inner.name.lower() in ("fr", "us")
-        ):
+        elif depth < MAX_FOLDERS_DEEP and may_hold_patches:
             for digits, folders in _roots(inner, depth + 1).items():
                 found.setdefault(digits, []).extend(folders)
     return found
 
 
 def _read(roots: dict[str, list[UPath]], name: str, size: int) -> Arrays | None:
-    """An id that ends in ABCD is in the folder CD/AB."""
+    """Read one of the challenge's patches. An id that ends in ABCD is in the folder CD/AB."""
+    if not name.isdecimal():
+        return None
     folders = (root / digits[-4:-2] for digits in {name, name.zfill(4)} for root in roots.get(digits[-2:], ()))
-    for folder in folders if name.isdecimal() else ():
+    for folder in folders:
         try:
             if (folder / f"{name}.npy").exists():
-                stack, altitude = (
-                    np.load(io.BytesIO((folder / f"{name}{end}.npy").read_bytes())) for end in ("", "_alti")
-                )
+                stack = np.load(io.BytesIO((folder / f"{name}.npy").read_bytes()))
+                altitude = np.load(io.BytesIO((folder / f"{name}_alti.npy").read_bytes()))
                 arrays = {
                     "rgb": stack[..., :3],
                     "near_ir": stack[..., 3],
@@ -130,11 +133,12 @@ def _read(roots: dict[str, list[UPath]], name: str, size: int) -> Arrays | None:
 def _cut_all(
     patches: Patches, sources: dict[str, list[Raster]], opened: dict[Raster, Any], longitudes: Floats, latitudes: Floats
 ) -> Iterator[Arrays | None]:
-    steps = [
-        Geod(ellps="WGS84").fwd(longitudes, latitudes, *np.full((len(longitudes), 2), [way, STEP_M]).T)[:2]
-        for way in (90, 180)
-    ]
-    pins = {part: np.array([part.grid.position(*pin) for pin in ((longitudes, latitudes), *steps)]) for part in opened}
+    centres = longitudes, latitudes
+    to_the_east = _stepped(longitudes, latitudes, EAST)
+    to_the_south = _stepped(longitudes, latitudes, SOUTH)
+    pins = {
+        part: np.array([part.grid.position(*pin) for pin in (centres, to_the_east, to_the_south)]) for part in opened
+    }
     for point in range(len(longitudes)):
         arrays = {}
         for name, parts in sources.items():
@@ -142,28 +146,39 @@ def _cut_all(
             patch = np.full((len(wanted.bands), patches.size, patches.size), np.nan, np.float32)
             for part in parts:
                 if np.isnan(patch).any():
-                    patch = np.where(
-                        np.isnan(patch), _cut(opened[part], part, pins[part][..., point], wanted, patches), patch
-                    )
+                    cut = _cut(opened[part], part, pins[part][..., point], wanted, patches)
+                    patch = np.where(np.isnan(patch), cut, patch)
             arrays[name] = patch
         is_empty = all(np.isnan(patch).all() for patch in arrays.values())
         yield None if is_empty else {name: _narrowed(patch, opened[sources[name][0]]) for name, patch in arrays.items()}
 
 
+def _stepped(longitudes: Floats, latitudes: Floats, bearing: float) -> tuple[Floats, Floats]:
+    """Return the places that lie `STEP_M` away along a geodesic."""
+    bearings = np.full(len(longitudes), bearing)
+    metres = np.full(len(longitudes), STEP_M)
+    return Geod(ellps="WGS84").fwd(longitudes, latitudes, bearings, metres)[:2]
+
+
 def _cut(dataset: Any, raster: Raster, pins: Floats, wanted: PatchRaster, patches: Patches) -> Any:
-    """North is up, and a pixel is `patches.metres` on the ground. Classes take the nearest cell, and amounts blend."""
-    centre, axes = pins[0], (pins[1:] - pins[0]).T * patches.metres / STEP_M
-    corner, reach = centre - axes.sum(axis=1) * patches.size / 2, np.abs(axes).sum(axis=1) * patches.size / 2 + 1
-    low, high = (
-        np.maximum(np.floor(centre - reach), 0),
-        np.minimum(np.ceil(centre + reach), (dataset.width, dataset.height)),
-    )
+    """Resample a raster so that north is up, and a pixel is `patches.metres` on the ground.
+
+    Classes take the nearest cell, and amounts are interpolated bilinearly.
+    """
+    centre = pins[0]
+    # This matrix turns pixels east and south into the raster's columns and rows.
+    axes = (pins[1:] - centre).T * patches.metres / STEP_M
+    corner = centre - axes.sum(axis=1) * patches.size / 2
+    reach = np.abs(axes).sum(axis=1) * patches.size / 2 + 1
+    low = np.maximum(np.floor(centre - reach), 0)
+    high = np.minimum(np.ceil(centre + reach), (dataset.width, dataset.height))
     if not (high > low).all():
         return np.nan
     if np.prod(high - low) > MOST_CELLS_A_PATCH:
         raise InputError(f"{raster.path}: a patch would span over {MOST_CELLS_A_PATCH:,} cells. Lower patches.metres.")
     cells = dataset.read(wanted.bands, window=Window(*low, *(high - low)), masked=True)
-    bands = np.ma.filled(raster.decode(cells.data, np.ma.getmaskarray(cells)).astype(np.float32), np.nan)
+    decoded = raster.decode(cells.data, np.ma.getmaskarray(cells))
+    bands = np.ma.filled(decoded.astype(np.float32), np.nan)
     onto = (*axes[0], corner[0] - low[0], *axes[1], corner[1] - low[1])
     blend = Image.Resampling.NEAREST if wanted.classes else Image.Resampling.BILINEAR
     moved = (

@@ -1,4 +1,4 @@
-"""Where a photo is asked for."""
+"""Works out the address from which each photo is fetched."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -7,13 +7,14 @@ import pyarrow as pa
 
 from divshift.config import Photos
 
-# Those of `photos` that say where one is. Not every release has the last two.
+# These columns of `photos` say where a photo is. Not every release has the last two.
 COLUMNS = ("photo_id", "extension", "path", "url")
 
 
 def photo_paths(batches: Iterable[pa.RecordBatch], limits: Photos) -> Iterator[tuple[int, str]]:
-    """Each photo's id, with its path below the source or its whole address."""
-    size, hosts = limits.size, {host.lower() for host in limits.hosts}
+    """Yield each photo's id, with its path below the source or its whole address."""
+    size = limits.size
+    hosts = {host.lower() for host in limits.hosts}
     for batch in batches:
         columns = (batch[name].to_pylist() if name in batch.schema.names else [None] * len(batch) for name in COLUMNS)
         for photo_id, extension, path, url in zip(*columns, strict=True):

@@ -21,6 +21,10 @@ from divshift.udfs.layers.polygons.reading import PolygonFile
 
 MAX_VERTICES = 128
 EDGE_SEGMENTS = 64
+SMALLEST_PIECE = 1e-7  # In the CRS's unit. Halving stops here, however many vertices are left.
+# Just off the middle, so that a cut does not run along an edge of a regular shape.
+CUT_AT = 0.4987
+AREA_TOLERANCE = 1e-9
 # A straight line in a projection is a curve in degrees. At this length it strays by centimetres.
 MAX_SEGMENT_M = 1000
 BOUNDS = ["_west", "_south", "_east", "_north"]
@@ -37,17 +41,17 @@ class Shapes:
 
     @cached_property
     def pieces(self) -> pl.DataFrame:
-        """In the file's CRS."""
+        """Return the polygons cut into small pieces, in the file's CRS."""
         return self._cached("pieces", subdivide, self.file.crs.is_geographic)
 
     @cached_property
     def outlines(self) -> pl.DataFrame:
-        """Whole rings, in the file's CRS."""
+        """Return the polygons' whole rings, in the file's CRS."""
         return self._cached("outlines", partial(shapely.get_rings, return_index=True), self.file.crs.is_geographic)
 
     @cached_property
     def edges(self) -> pl.DataFrame:
-        """Short stretches of the rings, in degrees."""
+        """Return short stretches of the rings, in degrees."""
         return self._cached("edges", partial(_edges, file=self.file), in_degrees=True)
 
     @cached_property
@@ -56,7 +60,8 @@ class Shapes:
 
     def _cached(self, kind: str, cut: Callable[[Geometries], Owned], in_degrees: bool) -> pl.DataFrame:
         name = f"{kind}-{identity.digest(divshift.__version__, self.file.contents)}.parquet"
-        if (path := files.machine_cache() / "polygons" / name).exists():
+        path = files.machine_cache() / "polygons" / name
+        if path.exists():
             return files.read_parquet(path)
         polygons, features = self._polygons
         shapes, owners = cut(polygons)
@@ -68,14 +73,16 @@ class Shapes:
 
 def subdivide(polygons: Geometries) -> Owned:
     """Halve polygons until each is small."""
-    owners, finished = np.arange(len(polygons)), []
+    owners = np.arange(len(polygons))
+    finished = []
     while True:
         west, south, east, north = shapely.bounds(polygons).reshape(-1, 4).T
         small = shapely.get_num_coordinates(polygons) <= MAX_VERTICES
-        small |= np.maximum(east - west, north - south) < 1e-7
+        small |= np.maximum(east - west, north - south) < SMALLEST_PIECE
         finished.append((polygons[small], owners[small]))
         if small.all():
-            return np.concatenate([f[0] for f in finished]), np.concatenate([f[1] for f in finished])
+            all_pieces, all_owners = zip(*finished, strict=True)
+            return np.concatenate(all_pieces), np.concatenate(all_owners)
         halves = [half for polygon in polygons[~small] for half in _halve(polygon)]
         polygons, index = _single_polygons(halves)
         owners = owners[~small][index // 2]
@@ -83,23 +90,29 @@ def subdivide(polygons: Geometries) -> Owned:
 
 def _halve(polygon: shapely.Polygon) -> list[shapely.Geometry]:
     west, south, east, north = polygon.bounds
-    # Just off the middle, so that the cut does not run along an edge of a regular shape.
-    x, y = west + (east - west) * 0.4987, south + (north - south) * 0.4987
-    west, south, east, north = west - 1, south - 1, east + 1, north + 1
+    x = west + (east - west) * CUT_AT
+    y = south + (north - south) * CUT_AT
+    # The boxes reach past the polygon, so that only the cut itself touches it.
+    west -= 1
+    south -= 1
+    east += 1
+    north += 1
     if east - west > north - south:
         boxes = [(west, south, x, north), (x, south, east, north)]
     else:
         boxes = [(west, south, east, y), (west, y, east, north)]
     halves = [shapely.clip_by_rect(polygon, *box) for box in boxes]
     # Clipping is several times quicker than intersecting, but rings that touch can mislead it.
-    if abs(halves[0].area + halves[1].area - polygon.area) > 1e-9 * polygon.area:
+    area_error = abs(halves[0].area + halves[1].area - polygon.area)
+    if area_error > AREA_TOLERANCE * polygon.area:
         return [shapely.intersection(polygon, shapely.box(*box)) for box in boxes]
     return halves
 
 
 def single_parts(geometries: Sequence[shapely.Geometry] | Geometries) -> Owned:
-    """The points, lines and polygons inside any nest of collections."""
-    parts, owners = np.asarray(geometries, object), np.arange(len(geometries))
+    """Return the points, lines and polygons inside any nest of collections."""
+    parts = np.asarray(geometries, object)
+    owners = np.arange(len(geometries))
     while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
         parts, inner = shapely.get_parts(parts, return_index=True)
         owners = owners[inner]
@@ -124,7 +137,9 @@ def _valid_polygons(file: PolygonFile) -> Owned:
         raise InputError(f"{file.path}: the file holds no polygons. Check {file.key}.path.")
     bounds = shapely.bounds(polygons)
     check_fits_crs(np.abs(bounds[:, [1, 3]]).min(axis=1), file)
-    polygons, features = (each[np.isfinite(bounds).all(axis=1)] for each in (polygons, features))
+    is_finite = np.isfinite(bounds).all(axis=1)
+    polygons = polygons[is_finite]
+    features = features[is_finite]
     invalid = ~shapely.is_valid(polygons)
     polygons[invalid] = shapely.make_valid(polygons[invalid], method="structure")
     polygons, index = _single_polygons(polygons)
@@ -132,17 +147,20 @@ def _valid_polygons(file: PolygonFile) -> Owned:
 
 
 def _edges(polygons: Geometries, file: PolygonFile) -> Owned:
-    """What lies off the projection's map is left out."""
+    """Cut the polygons' rings into short edges, in degrees. What lies off the projection's map is left out."""
     rings, owners = shapely.get_rings(polygons, return_index=True)
     if file.crs.is_projected:
         rings = shapely.segmentize(rings, MAX_SEGMENT_M / metres_per_unit(file.crs))
     corners, ring = shapely.get_coordinates(rings, return_index=True)
     longitudes, latitudes = to_degrees(file.crs, *corners.T)
     starts = np.flatnonzero((np.diff(ring) == 0) & ~np.isnan(np.diff(longitudes)))
-    begins_edge = (np.diff(starts, prepend=-2) > 1) | (np.arange(len(starts)) % EDGE_SEGMENTS == 0)
+    follows_a_gap = np.diff(starts, prepend=-2) > 1
+    begins_edge = follows_a_gap | (np.arange(len(starts)) % EDGE_SEGMENTS == 0)
     # An edge has the start of its first segment, and the end of each.
-    firsts, numbers = np.flatnonzero(begins_edge), np.cumsum(begins_edge) - 1
-    vertices, edge = np.insert(starts + 1, firsts, starts[firsts]), np.insert(numbers, firsts, numbers[firsts])
+    firsts = np.flatnonzero(begins_edge)
+    numbers = np.cumsum(begins_edge) - 1
+    vertices = np.insert(starts + 1, firsts, starts[firsts])
+    edge = np.insert(numbers, firsts, numbers[firsts])
     east = unwrapped(longitudes[vertices], edge) if file.crs.is_projected else longitudes[vertices]
     lines = shapely.linestrings(east, latitudes[vertices], indices=edge) if len(edge) else np.empty(0, object)
     return lines, owners[ring[starts[firsts]]]
@@ -150,7 +168,9 @@ def _edges(polygons: Geometries, file: PolygonFile) -> Owned:
 
 def unwrapped(longitudes: Floats, shapes: NDArray[np.intp]) -> Floats:
     """Each shape runs on past 180 degrees from its first corner, rather than jumping. `shapes` is sorted."""
-    return longitudes - 360 * np.round((longitudes - longitudes[np.searchsorted(shapes, shapes)]) / 360)
+    first_corners = np.searchsorted(shapes, shapes)
+    turns = np.round((longitudes - longitudes[first_corners]) / 360)
+    return longitudes - 360 * turns
 
 
 def with_bounds(shapes: Geometries, features: NDArray[np.intp]) -> pl.DataFrame:
@@ -159,7 +179,7 @@ def with_bounds(shapes: Geometries, features: NDArray[np.intp]) -> pl.DataFrame:
 
 
 def _a_turn_away(shapes: pl.DataFrame) -> list[pl.DataFrame]:
-    """Copies of the shapes that a point on the other side of 180 degrees could be in or near."""
+    """Copy, a whole turn away, the shapes that a point on the other side of 180 degrees could be in or near."""
     copies = []
     for turn, close in ((-360, pl.col("_east") > 170), (360, pl.col("_west") < -170)):
         near = shapes.filter(close)

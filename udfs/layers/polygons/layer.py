@@ -26,7 +26,10 @@ class PolygonLayer(Layer):
     def __init__(self, name: str, path: UPath, config: LayerConfig, key: str) -> None:
         if not config.field and name != REGION:
             raise InputError(f"{key}.field is missing. Name the attribute to take from {path.name}.")
-        self.name, self.path, self.key, self.snap_m = name, path, key, config.snap_m or 0
+        self.name = name
+        self.path = path
+        self.key = key
+        self.snap_m = config.snap_m or 0
         self.file = PolygonFile(path, config.table, config.crs, config.encoding, key)
         values = self.file.values(config.field) if config.field else pl.Series([STUDY_AREA] * len(self.file.shapes()))
         self.file.crs  # noqa: B018  A file with no CRS is refused now.
@@ -37,7 +40,8 @@ class PolygonLayer(Layer):
         labels = values.unique().sort(nulls_last=True).to_list()
         codes = {label: code for code, label in enumerate(labels)}
         self.type = pa.string() if values.dtype == pl.String else values.to_arrow().type
-        self.labels, self.feature_codes = pa.array(labels, self.type), [codes[value] for value in values]
+        self.labels = pa.array(labels, self.type)
+        self.feature_codes = [codes[value] for value in values]
 
     def values(self, points: Points) -> pa.Array:
         return self.labels.take(points.rows[self.name].to_arrow())
@@ -46,5 +50,5 @@ class PolygonLayer(Layer):
         return self.file.files()
 
     def contents(self, of_files: list[str]) -> object:
-        """The shapes and this field alone."""
+        """Digest only the shapes and this field, so that the file's other fields may change."""
         return digest(self.file.contents, self.labels.to_pylist(), self.feature_codes)

@@ -45,7 +45,7 @@ class PolygonFile:
 
     @cached_property
     def contents(self) -> str:
-        """A digest of the shapes as they are read, in their order, wherever GDAL finds them."""
+        """Digest the shapes as they are read, in their order, wherever GDAL finds them."""
         hasher = xxhash.xxh3_128()
         for shape in self.shapes():
             hasher.update(shape or b"none")
@@ -53,7 +53,7 @@ class PolygonFile:
 
     @property
     def holds_shapes(self) -> bool:
-        """As far as its kind of file tells."""
+        """Say whether the file holds shapes, as far as its kind of file tells."""
         try:
             return self._is_parquet or any(shape for _, shape in pyogrio.list_layers(self._in_gdal[0]))
         except (InputError, DataSourceError):
@@ -64,23 +64,25 @@ class PolygonFile:
         return self._header[1]
 
     def shapes(self) -> NDArray[np.object_]:
-        """Each feature's WKB, or None."""
+        """Return each feature's WKB, or None where it has no shape."""
         return self._column(None).to_numpy(zero_copy_only=False)
 
     def values(self, name: str) -> pl.Series:
-        """Each feature's value of a field, of the field's own type."""
+        """Return each feature's value of a field, in the field's own type."""
         fields = self.fields
-        if not (matches := [name] if name in fields else [each for each in fields if each.lower() == name.lower()]):
+        matches = [name] if name in fields else [each for each in fields if each.lower() == name.lower()]
+        if not matches:
             raise InputError(f"{self.path}: there is no field {name} ({self.key}.field). {suggest(name, fields)}")
         try:
-            (column := self._column(matches[0])).validate(full=True)
+            column = self._column(matches[0])
+            column.validate(full=True)
         except pa.ArrowInvalid:
             raise self._misencoded(matches[0]) from None
         return _plain(pl.Series(column))
 
     @cached_property
     def _header(self) -> tuple[str | None, list[str]]:
-        """The CRS that the file declares, and its fields."""
+        """Return the CRS that the file declares, and its fields."""
         try:
             if self._is_parquet:
                 geometry, schema = self._geoparquet()
@@ -100,7 +102,7 @@ class PolygonFile:
         return info["crs"], info["fields"].tolist()
 
     def _column(self, name: str | None) -> pa.Array:
-        """With no name, the geometry."""
+        """Read a field, or the geometry if `name` is None."""
         if self._is_parquet:
             with self.path.open("rb") as file:
                 rows = pq.read_table(file, columns=[name or self._geoparquet()[0]["name"]])
@@ -144,7 +146,7 @@ class PolygonFile:
 
 
 def _plain(values: pl.Series) -> pl.Series:
-    """In a type that Spark and every SQL engine has."""
+    """Cast values to a type that Spark and every SQL engine has."""
     kind = values.dtype
     if kind.is_integer() or (isinstance(kind, pl.Decimal) and not kind.scale):
         return values.cast(pl.Int64)
@@ -152,6 +154,5 @@ def _plain(values: pl.Series) -> pl.Series:
         return values.cast(pl.Float64).fill_nan(None)
     if kind in (pl.Boolean, pl.Date):
         return values
-    return pl.Series([None if value is None else str(value) for value in values.to_list()], dtype=pl.String).replace(
-        "", None
-    )
+    texts = [None if value is None else str(value) for value in values.to_list()]
+    return pl.Series(texts, dtype=pl.String).replace("", None)
