@@ -8,16 +8,20 @@ import xxhash
 from numpy.typing import NDArray
 
 SPARK_SEED = 42
-PRIMES = np.array(
-    [0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5], np.uint64
-)
+# These are numbered as in the specification of XXH64.
+PRIME_1 = np.uint64(0x9E3779B185EBCA87)
+PRIME_2 = np.uint64(0xC2B2AE3D27D4EB4F)
+PRIME_3 = np.uint64(0x165667B19E3779F9)
+PRIME_4 = np.uint64(0x85EBCA77C2B2AE63)
+PRIME_5 = np.uint64(0x27D4EB2F165667C5)
 
 
 def xxhash64(values: pl.Series, seed: int | None = None) -> pl.Series:
-    """`xxhash64(value)` or `xxhash64(seed, value)`, of text or of 64-bit whole numbers."""
+    """Compute Spark's `xxhash64(value)` or `xxhash64(seed, value)`, of text or of 64-bit whole numbers."""
     start = SPARK_SEED
     if seed is not None:
-        width = 4 if -(1 << 31) <= seed < 1 << 31 else 8
+        fits_an_int = -(1 << 31) <= seed < 1 << 31
+        width = 4 if fits_an_int else 8
         start = xxhash.xxh64_intdigest(seed.to_bytes(width, "little", signed=True), start)
     if values.dtype == pl.String:
         texts = values.fill_null("").cast(pl.Binary).to_list()
@@ -29,13 +33,17 @@ def xxhash64(values: pl.Series, seed: int | None = None) -> pl.Series:
 
 
 def _of_numbers(numbers: NDArray[np.uint64], seed: np.uint64) -> NDArray[np.uint64]:
-    """XXH64 of eight bytes. A call to the library for each number takes twenty times as long."""
+    """Compute XXH64 of eight bytes. A call to the library for each number takes twenty times as long."""
 
     def rotated(words: NDArray[np.uint64], bits: int) -> NDArray[np.uint64]:
         return words << np.uint64(bits) | words >> np.uint64(64 - bits)
 
-    state = (PRIMES[4:] + seed + np.uint64(8)) ^ rotated(numbers * PRIMES[1], 31) * PRIMES[0]
-    state = rotated(state, 27) * PRIMES[0] + PRIMES[3]
-    state = (state ^ state >> np.uint64(33)) * PRIMES[1]
-    state = (state ^ state >> np.uint64(29)) * PRIMES[2]
+    length = np.uint64(8)
+    # An array wraps round silently, where a scalar would warn.
+    start = np.array([PRIME_5]) + seed + length
+    state = start ^ (rotated(numbers * PRIME_2, 31) * PRIME_1)
+    state = rotated(state, 27) * PRIME_1 + PRIME_4
+    # The avalanche spreads each bit over the whole word.
+    state = (state ^ state >> np.uint64(33)) * PRIME_2
+    state = (state ^ state >> np.uint64(29)) * PRIME_3
     return state ^ state >> np.uint64(32)

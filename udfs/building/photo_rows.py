@@ -1,4 +1,4 @@
-"""From the scanned rows of photos to the table `photos`."""
+"""Turns the scanned rows of photos into the table `photos`."""
 
 from collections import Counter
 
@@ -11,13 +11,14 @@ OWNER_COLUMNS = ["observation_uuid", "species_id", "split", "labelled"]
 
 
 def with_owners(photos: pl.DataFrame, observations: pl.DataFrame) -> pl.DataFrame:
-    """The rows that belong to these observations."""
+    """Keep the photos that belong to these observations, with their observation's columns."""
     return photos.join(observations, on="observation_uuid", how="inner")
 
 
 def distinct_and_licensed(rows: pl.DataFrame, filters: Filters) -> tuple[pl.DataFrame, Counter[str]]:
-    """One row for each photo. `rows` has all the rows of its photos, with their owners."""
-    is_repeated, own = rows["photo_id"].is_duplicated(), [name for name in rows.columns if name not in OWNER_COLUMNS]
+    """Keep one row for each photo with a wanted licence. `rows` has all the rows of its photos, with their owners."""
+    is_repeated = rows["photo_id"].is_duplicated()
+    own = [name for name in rows.columns if name not in OWNER_COLUMNS]
     contested = pl.struct("species_id", "split").n_unique().over("photo_id") > 1
     firsts = (
         rows.filter(is_repeated)
@@ -25,8 +26,10 @@ def distinct_and_licensed(rows: pl.DataFrame, filters: Filters) -> tuple[pl.Data
         .sort(~pl.col("labelled"), "observation_uuid", *own)
         .unique("photo_id", keep="first")
     )
-    kept = distinct = pl.concat([rows.filter(~is_repeated).with_columns(contested=False), firsts])
+    distinct = pl.concat([rows.filter(~is_repeated).with_columns(contested=False), firsts])
+    kept = distinct
     if filters.licenses is not None:
-        kept = distinct.filter(pl.col("license").is_in([code for code in map(licence, filters.licenses) if code]))
+        wanted = [code for code in map(licence, filters.licenses) if code]
+        kept = distinct.filter(pl.col("license").is_in(wanted))
     counts = Counter(repeated=len(rows) - len(distinct), license=len(distinct) - len(kept), kept=len(kept))
     return kept.drop("split", "labelled"), counts

@@ -12,12 +12,12 @@ PREFIX = "_carried_"
 
 
 def carried_names(source: SourceConfig) -> dict[str, str]:
-    """For each of `source.keep`, its column in `observations`."""
+    """Map each title in `source.keep` to its column in `observations`."""
     return {title: re.sub(r"[^A-Za-z0-9]+", "_", title).strip("_") for title in source.keep}
 
 
 def check_carried(source: SourceConfig, taken: set[str]) -> set[str]:
-    """Returns their names, in lower case as `taken` is."""
+    """Check the names of the carried columns, and return them in lower case, as `taken` is."""
     names = set[str]()
     for title, name in carried_names(source).items():
         if name.lower().startswith("private"):

@@ -36,16 +36,20 @@ def licences(texts: pl.Series) -> pl.Series:
 
 
 def licence(text: str) -> str | None:
-    """Its code. It may stand in brackets after a credit, as iNaturalist and Flickr put it."""
+    """Return an open licence's code. It may stand in brackets after a credit, as iNaturalist and Flickr put it."""
     text = unicodedata.normalize("NFKC", text).lower().strip()
     if bracketed := re.fullmatch(r"(.+)\(([^()]+)\)\.?", text):
-        before, code = _words(bracketed[1]), licence(bracketed[2])
+        before = _words(bracketed[1])
+        code = licence(bracketed[2])
         restrictions = set(RESTRICTION.findall(before.replace("no rights reserved", "")))
-        agrees = restrictions <= ({"nc"} if code and "NC" in code else set())
-        return code if agrees else None
+        # The credit may not restrict the use any further than the licence does.
+        allowed = {"nc"} if code and "NC" in code else set()
+        return code if restrictions <= allowed else None
     if address := ADDRESS.fullmatch(text):
         text = "pd" if address[1] in ("mark", "publicdomain") else f"cc {address[1]}"
-    if not (found := CODE.fullmatch(re.sub("^(?=by )", "cc ", _words(text)))):
+    words = re.sub("^(?=by )", "cc ", _words(text))
+    found = CODE.fullmatch(words)
+    if not found:
         return None
     terms = found[1].replace("ccby", "cc by").upper().split()
     code = "-".join([*terms[:2], *sorted(terms[2:])])

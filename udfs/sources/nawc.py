@@ -43,7 +43,7 @@ COLUMNS = {
 
 
 def published_config(table: UPath, images: UPath, overrides: Sequence[str]) -> Config:
-    """The preset, with the table as the source of everything."""
+    """Return the preset, with the published table as the source of everything."""
     layers = {name: {"path": str(table), "field": column} for name, column in NAMES["layers"].items()}
     own = {"source": {"dump": str(table), "photos": str(images)}, "regions": {"path": str(table)}, "layers": layers}
     return config_from(read_preset("nawc"), own, overrides, str(table))
@@ -84,14 +84,20 @@ def _rename(rows: pl.DataFrame, partitions: list[str]) -> pl.DataFrame:
     state = pl.col("state_name").str.to_lowercase().str.replace_all(r"[ -]", "_")
     splits = [pl.col(SPLIT_COLUMNS[name]).cast(pl.String).replace("not_eligible", None) for name in partitions]
     accuracy = pl.col("positional_accuracy") if "positional_accuracy" in rows.columns else pl.lit(None, pl.Float64)
+    labelled_name = pl.when("supervised").then("name")
     return rows.select(
         "photo_id",
         pl.col("observation_uuid").str.to_lowercase(),
-        *("observer_id", "latitude", "longitude", "taxon_id", "observed_on"),
+        "observer_id",
+        "latitude",
+        "longitude",
+        "taxon_id",
+        "observed_on",
         pl.col("quality_grade").cast(pl.String),
         licences(rows["license"]),
         positional_accuracy=accuracy,
-        **dict.fromkeys(["label", "species"], pl.when("supervised").then("name")),
+        label=labelled_name,
+        species=labelled_name,
         genus=pl.col("name").str.extract(r"^(\S+)"),
         family=pl.lit(None, pl.String),
         extension=pl.lit("png"),

@@ -48,7 +48,8 @@ class PlantClefFolder(FinishedSource):
 
 def _list_xml(folder: UPath) -> list[str]:
     names = sorted(name.removeprefix(f"{folder.path}/") for name in folder.fs.find(folder.path))
-    if not (xml := [name for name in names if name.endswith(".xml") and "/." not in f"/{name}"]):
+    xml = [name for name in names if name.endswith(".xml") and "/." not in f"/{name}"]
+    if not xml:
         raise InputError(f"{folder}: there is no XML file in it. Give the folder of <MediaId>.jpg and <MediaId>.xml.")
     return xml
 
@@ -56,9 +57,8 @@ def _list_xml(folder: UPath) -> list[str]:
 def _convert(plan: ScanPlan, folder: UPath) -> Counter[str]:
     names = _list_xml(folder)
     records, malformed = read_records(folder, names)
-    records = records.with_columns(
-        pl.col("mediaid").fill_null(pl.col("xml").str.extract(r"(\d+)\.xml$").cast(pl.Int64, strict=False))
-    )
+    id_in_file_name = pl.col("xml").str.extract(r"(\d+)\.xml$").cast(pl.Int64, strict=False)
+    records = records.with_columns(pl.col("mediaid").fill_null(id_in_file_name))
     nameless = [
         (str(folder / name), None, "it has no MediaId", "")
         for name in records.filter(pl.col("mediaid").is_null())["xml"]
@@ -68,7 +68,11 @@ def _convert(plan: ScanPlan, folder: UPath) -> Counter[str]:
         records.with_columns(observer_id=values.stable_ids(records["author"]))
         .drop_nulls("mediaid")
         .select(
-            *("observer_id", "latitude", "longitude", "genus", "family"),
+            "observer_id",
+            "latitude",
+            "longitude",
+            "genus",
+            "family",
             photo_id="mediaid",
             observation_uuid=pl.coalesce(
                 pl.format("plantclef:{}", "observationid"), pl.format("plantclef-image:{}", "mediaid")
@@ -80,7 +84,8 @@ def _convert(plan: ScanPlan, folder: UPath) -> Counter[str]:
             ),
             observed_on="date",
             positional_accuracy=pl.lit(None, pl.Float64),
-            **dict.fromkeys(["quality_grade", "license"], pl.lit(None, pl.String)),
+            quality_grade=pl.lit(None, pl.String),
+            license=pl.lit(None, pl.String),
             region=pl.lit(REGION),
             extension=pl.lit("jpg"),
             attribution="author",

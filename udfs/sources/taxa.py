@@ -6,24 +6,28 @@ from divshift.config import Filters
 from divshift.errors import InputError, some
 
 # iNaturalist's rank levels. Hybrids have the level of what they are hybrids of.
-SPECIES, GENUS, FAMILY = 10, 20, 30
+SPECIES = 10
+GENUS = 20
+FAMILY = 30
 
 
 def one_row_each(rows: pl.DataFrame, key: str) -> pl.DataFrame:
     """A lookup table may repeat a row, but it may not contradict itself."""
     if rows[key].n_unique() < len(rows):
         rows = rows.unique(maintain_order=True)
-        if len(clashes := rows.filter(pl.col(key).is_duplicated())):
+        clashes = rows.filter(pl.col(key).is_duplicated())
+        if len(clashes):
             raise InputError(f"The dump has different rows for {key} {clashes[key][0]}. Remove all but one.")
     return rows
 
 
 def roll_up(taxa: pl.DataFrame, filters: Filters) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Whether each taxon is in the clade and which species it is, and the names of those species."""
+    """Return two tables: whether each taxon is in the clade and which species it is, and those species' names."""
     taxa = one_row_each(taxa, "taxon_id").with_columns(
         lineage=pl.concat_str(pl.lit(""), "ancestry", "taxon_id", pl.lit(""), separator="/", ignore_nulls=True)
     )
-    if isinstance(clade := filters.taxon, str):
+    clade = filters.taxon
+    if isinstance(clade, str):
         named = taxa.filter(pl.col("name").str.to_lowercase() == clade.lower())["taxon_id"]
         if len(named) > 1:
             raise InputError(f"The taxa {some(named.sort())} are all named {clade}. Set filters.taxon to one's id.")

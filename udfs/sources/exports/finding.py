@@ -30,7 +30,7 @@ class ExportFiles:
 
 
 def find_export(path: UPath, source: SourceConfig) -> ExportFiles | None:
-    """None if the path is no export, and so may be a dump."""
+    """Find an export's files. Return None if the path is no export, and so may be a dump."""
     if path.is_dir():
         listing = sorted((*path.iterdir(), *path.glob("observations/*"), *path.glob("metadata/*")), key=str)
         if any(OF_A_DUMP.fullmatch(each.name) for each in listing):
@@ -42,11 +42,17 @@ def find_export(path: UPath, source: SourceConfig) -> ExportFiles | None:
     named = {each.name.lower(): each for each in listing}
     core, media = _described(named["meta.xml"]) if "meta.xml" in named else ("occurrence.txt", "multimedia.txt")
     tables = [named[core]] if core in named else [each for each in listing if CHALLENGE_TABLE.fullmatch(each.name)]
-    if not (tables := tables or _observations_among(listing, path, source)):
+    tables = tables or _observations_among(listing, path, source)
+    if not tables:
         return None
-    more = named.get(media), named.get("species_metadata.csv") or named.get("species_details.csv")
-    read = (each.parent if each.parent.suffix.lower() in WORKBOOKS else each for each in filter(None, [*tables, *more]))
-    return ExportFiles(tuple(tables), *more, (path,) if path.is_file() else tuple(read))
+    media_table = named.get(media)
+    species_names = named.get("species_metadata.csv") or named.get("species_details.csv")
+    if path.is_file():
+        return ExportFiles(tuple(tables), media_table, species_names, (path,))
+    read = filter(None, [*tables, media_table, species_names])
+    # A sheet's file is its workbook.
+    files = tuple(each.parent if each.parent.suffix.lower() in WORKBOOKS else each for each in read)
+    return ExportFiles(tuple(tables), media_table, species_names, files)
 
 
 def _observations_among(listing: list[UPath], path: UPath, source: SourceConfig) -> list[UPath]:
@@ -69,7 +75,7 @@ def _observations_among(listing: list[UPath], path: UPath, source: SourceConfig)
 
 
 def _described(meta: UPath) -> tuple[str, str]:
-    """The names of the occurrences and the media, as a Darwin Core archive gives them."""
+    """Return the file names of the occurrences and the media, as a Darwin Core archive gives them."""
     try:
         with open_stream(meta) as stream:
             parts = list(ElementTree.fromstring(stream.read(MAX_META_BYTES)))

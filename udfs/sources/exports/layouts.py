@@ -18,8 +18,22 @@ from divshift.tables.kind import Kind
 from divshift.tables.lines import Header, MissingColumns
 from divshift.udfs.sources.carried import carried_names
 
-RANKS = ("kingdom", "phylum", "subphylum", "superclass", "class", "subclass", "superorder", "order", "suborder")
-RANKS += ("superfamily", "family", "subfamily", "tribe", "genus")  # type: ignore[assignment]
+RANKS = (
+    "kingdom",
+    "phylum",
+    "subphylum",
+    "superclass",
+    "class",
+    "subclass",
+    "superorder",
+    "order",
+    "suborder",
+    "superfamily",
+    "family",
+    "subfamily",
+    "tribe",
+    "genus",
+)
 
 # Our name for each field, its kind, and its other names from the most trusted down. Case and punctuation do not count.
 FIELDS: dict[str, tuple[Kind, str]] = {
@@ -84,7 +98,7 @@ LIKELY = {
 
 @dataclass(frozen=True)
 class Layout:
-    """The column of each field that a table has."""
+    """A layout names the column of each field that a table has."""
 
     names: dict[str, str]
     kinds: dict[str, Kind]
@@ -106,18 +120,19 @@ class Layout:
 
     @property
     def has_ranked_species(self) -> bool:
-        """Whether a taxonomy filled in its `species`, so that a blank there means no species."""
+        """Say whether a taxonomy filled in the table's `species`, so that a blank there means no species."""
         from_gbif = self.names.keys() & {"gbif_id", "gbif_species_key", "gbif_taxon_key", "prov"}
         return self.names.get("species") == ("species" if from_gbif else "taxon_species_name")
 
 
 def layout_of(table: UPath, source: SourceConfig) -> Layout:
-    """That of the first line which names a place and a taxon."""
+    """Return the layout of the first line that names a place and a taxon."""
     if unknown := [ours for ours in source.columns.values() if ours not in FIELDS]:
         raise InputError(f"source.columns: DivShift has no column {unknown[0]}. {suggest(unknown[0], FIELDS)}")
     headers = possible_headers(table, source)
     for header in headers:
-        layout, squashed = _match(header, source), set(map(_squash, header.columns))
+        layout = _match(header, source)
+        squashed = set(map(_squash, header.columns))
         is_bare = squashed <= {"id", "observationid", "lat", "lon", "latitude", "longitude", "subset"}
         names_taxa = "scientific_name" in layout or "species" in layout or ("taxon_id" in layout and source.taxa)
         is_challenge = "id" in layout and layout.is_challenge and (is_bare or "species_id" in layout)
@@ -130,7 +145,8 @@ def layout_of(table: UPath, source: SourceConfig) -> Layout:
 
 def media_layout(table: UPath, source: SourceConfig) -> Layout:
     for header in possible_headers(table, source):
-        if {"record", "url"} <= (names := _find(header, MEDIA_FIELDS)).keys():
+        names = _find(header, MEDIA_FIELDS)
+        if "record" in names and "url" in names:
             return Layout(names, {field: MEDIA_FIELDS[field][0] for field in names})
     raise InputError(f"{table}: no header has gbifID or coreid, and identifier or accessURI. Download it again.")
 
@@ -142,7 +158,8 @@ def _match(header: Header, source: SourceConfig) -> Layout:
     is_darwin_core = bool(columns.keys() & {"decimallatitude", "gbifid", "prov"})
     if is_darwin_core:  # Its taxonID is its publisher's own.
         names.pop("taxon_id", None)
-        names = ({"scientific_name": columns["name"]} if "name" in columns else {}) | names
+        if "name" in columns:
+            names = {"scientific_name": columns["name"]} | names
     else:
         names.pop("key", None)
     if names.keys() & {"scientific_name", "species"}:
@@ -152,20 +169,24 @@ def _match(header: Header, source: SourceConfig) -> Layout:
     carried = {
         name: columns[_squash(title)] for title, name in carried_names(source).items() if _squash(title) in columns
     }
-    return Layout(names | chosen, {field: FIELDS[field][0] for field in names | chosen}, is_website, carried)
+    names |= chosen
+    kinds = {field: FIELDS[field][0] for field in names}
+    return Layout(names, kinds, is_website, carried)
 
 
 def _find(header: Header, fields: dict[str, tuple[Kind, str]]) -> dict[str, str]:
     columns = {_squash(column): column for column in reversed(header.columns)}
-    found = {
-        field: next((columns[name] for name in map(_squash, [*others.split(), field]) if name in columns), None)
-        for field, (_, others) in fields.items()
-    }
-    return {field: column for field, column in found.items() if column}
+    found = {}
+    for field, (_, other_names) in fields.items():
+        spellings = map(_squash, [*other_names.split(), field])
+        column = next((columns[spelling] for spelling in spellings if spelling in columns), None)
+        if column:
+            found[field] = column
+    return found
 
 
 def _squash(name: str) -> str:
-    """Darwin Core's terms may come with a prefix, or as whole addresses."""
+    """Drop a name's case and punctuation, and the prefix or address that a Darwin Core term may come with."""
     return re.sub(r"^(dwc|dc|dcterms|gbif|ac):|^https?://.*/|[\W_]", "", name.strip().lower())
 
 
@@ -176,14 +197,18 @@ def _refusal(table: UPath, headers: list[Header], source: SourceConfig) -> str:
     if len(header.columns) < len(NEEDED) or "\0" in "".join(header.titles):
         encoding = source.encoding or "UTF-8"
         return f'{table}: no line is a header in {encoding}. For UTF-16, set source.encoding = "utf-16".'
-    layout, mapping = _match(header, source), dict(source.columns)
-    held = {*layout.names, *(["scientific_name"] if "species" in layout else [])}
+    layout = _match(header, source)
+    mapping = dict(source.columns)
+    held = set(layout.names)
+    if "species" in layout:
+        held.add("scientific_name")
     titles = zip(header.titles, header.columns, strict=True)
     free = [title for title, column in titles if column not in layout.columns and not column.startswith("private")]
     for field in (field for field in LIKELY if field not in held):
         like = [title for title in free if re.search(LIKELY[field], title.lower()) and title not in mapping]
         if like or field in NEEDED:
-            mapping[like[0] if like else f"your {field} column"] = field
+            title = like[0] if like else f"your {field} column"
+            mapping[title] = field
     line = ", ".join(f'{json.dumps(theirs, ensure_ascii=False)} = "{ours}"' for theirs, ours in mapping.items())
     return (
         f"{table}: no column is known as {' or '.join(field for field in NEEDED if field not in held)}, "

@@ -33,14 +33,17 @@ def parse_name(text: str | None, has_authors: bool = True) -> Name:
         words = [" ".join(words[:2]), *words[2:]]
     if not words or not re.match(rf"({CROSS} )?[^\W\d]", words[0]) or DOUBT.fullmatch(words[0].rstrip(".")):
         return Name(doubtful=bool(DOUBT.search(" ".join(words))))
-    genus, rest = words[0], words[1:]
+    genus = words[0]
+    rest = words[1:]
     # Doubt about a variety leaves its species sure.
     sure = next((place for place, word in enumerate(rest) if word in BELOW_SPECIES and place), len(rest))
     if DOUBT.search(" ".join([genus, *rest[:sure]])):
         return Name(genus, doubtful=True)
     if rest[:1] == [CROSS]:
-        return Name(genus, f"{genus} {CROSS} {named}" if (named := _epithet(rest[1:])) else None)
-    if not (epithet := _epithet(rest)):
+        named = _epithet(rest[1:])
+        return Name(genus, f"{genus} {CROSS} {named}" if named else None)
+    epithet = _epithet(rest)
+    if not epithet:
         return Name(genus)
     if CROSS not in rest:
         return Name(genus, f"{genus} {epithet}")
@@ -53,7 +56,8 @@ def _formula(genus: str, epithet: str, words: list[str]) -> Name:
     parents = [f"{genus} {epithet}"]
     for other in others:
         other_genus = other[0] if other and other[0][0].isupper() else None
-        if not (other_epithet := _epithet(other[1:] if other_genus else other)):
+        other_epithet = _epithet(other[1:] if other_genus else other)
+        if not other_epithet:
             if not is_below_species:
                 return Name(genus, doubtful=True)
         elif other_genus and other_genus not in (genus, f"{genus[0]}."):
@@ -64,15 +68,16 @@ def _formula(genus: str, epithet: str, words: list[str]) -> Name:
 
 
 def _epithet(words: list[str]) -> str | None:
-    """The first word, or the one after a subgenus."""
+    """Return the first word, or the one after a subgenus, if it can be an epithet."""
     first = next((word for word in words[:2] if not re.fullmatch(r"\([A-Z]\w+\)", word)), "")
     return first if EPITHET.fullmatch(first) and first not in NOT_EPITHETS | BELOW_SPECIES else None
 
 
 def _words(text: str, has_authors: bool) -> list[str]:
-    text = re.sub(
-        r"(?:[\s_*]|</?(?:i|em)>)+", " ", unicodedata.normalize("NFKC", text).replace(CROSS, f" {CROSS} ")
-    ).strip()
+    """Split a name into words, without markup, and with a hybrid's sign as a word of its own."""
+    text = unicodedata.normalize("NFKC", text).replace(CROSS, f" {CROSS} ")
+    text = re.sub(r"(?:[\s_*]|</?(?:i|em)>)+", " ", text).strip()
+    # Where the case says nothing, only the genus gets a capital.
     if text.isupper() or text.islower() or (text.istitle() and not has_authors):
         text = re.sub(r"\b(?!x )\w", lambda letter: letter[0].upper(), text.lower(), count=1)
     return [CROSS if word in ("x", "X") else word for word in text.split()]

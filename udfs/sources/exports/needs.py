@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from upath import UPath
 
-from divshift.config import EVERY_TAXON, Config, Inat2021Sampler
+from divshift.config import EVERY_TAXON, Config, Filters, Inat2021Sampler, SourceConfig
 from divshift.config_file import read_preset
 from divshift.errors import InputError
 from divshift.udfs.sources.exports.layouts import Layout
@@ -20,7 +20,7 @@ FIELDS_FOR = {
 
 
 def clade_name(config_taxon: int | str) -> tuple[str, str | None]:
-    """The clade's name, and its rank if that is known."""
+    """Return the clade's name, and its rank if that is known."""
     clades = read_preset("clades.named")
     for number, (name, rank) in clades.items():
         if str(config_taxon).lower() in (number, name.lower()):
@@ -33,17 +33,19 @@ def clade_name(config_taxon: int | str) -> tuple[str, str | None]:
 
 
 def check_needs(table: UPath, layout: Layout, has_licences: bool, config: Config) -> list[str]:
-    """Refuses what a filter cannot do without. Returns remarks on the partitions that will be empty."""
+    """Refuse a table that lacks what a filter needs, and return remarks on the partitions that will be empty."""
     lacks = {need for need, fields in FIELDS_FOR.items() if not any(field in layout for field in fields)}
     if layout.is_website and "quality_grade" not in layout:  # Its own addresses say nothing of a grade.
         lacks.add("grade")
-    if faults := [f"{table}: {fault}" for fault in _filter_faults(layout, has_licences, lacks, config)]:
-        raise InputError("\n".join(faults))
+    faults = list(_filter_faults(layout, has_licences, lacks, config.filters, config.source))
+    if faults:
+        raise InputError("\n".join(f"{table}: {fault}" for fault in faults))
     return [f"{table.name} {remark}" for remark in _empty_partitions(lacks, config)]
 
 
-def _filter_faults(layout: Layout, has_licences: bool, lacks: set[str], config: Config) -> Iterator[str]:
-    filters, source = config.filters, config.source
+def _filter_faults(
+    layout: Layout, has_licences: bool, lacks: set[str], filters: Filters, source: SourceConfig
+) -> Iterator[str]:
     needs = {
         "grade": (filters.grades and not source.grade, 'Set source.grade = "research" to trust every record'),
         "accuracy": (filters.needs_accuracy, "Set filters.keep_blank_accuracy = true"),

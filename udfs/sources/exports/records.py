@@ -29,7 +29,7 @@ INATURALIST_ID = pl.col("occurrence_id").str.extract(r"inaturalist\.[a-z.]+/obse
 
 
 def records(parsed: pl.DataFrame, layout: Layout, source: SourceConfig) -> pl.DataFrame:
-    """Every field, with the columns of a dump's observations and those of `with_taxa`."""
+    """Return every field, with the columns of a dump's observations and those of `with_taxa`."""
     rows = with_taxa(_as_fields(parsed, layout, FIELDS), layout)
     login = rows["observer"].str.normalize("NFKC").str.replace_all(r"\s+", " ")
     hidden = pl.col("geoprivacy", "taxon_geoprivacy").str.to_lowercase().is_in(["obscured", "private"])
@@ -59,17 +59,17 @@ def carried(parsed: pl.DataFrame, layout: Layout) -> list[pl.Series]:
 
 
 def media(parsed: pl.DataFrame, layout: Layout, owners: pl.DataFrame) -> pl.DataFrame:
-    """A Darwin Core archive's photos, of the records in `owners`."""
-    rows = _as_fields(parsed, layout, MEDIA_FIELDS).filter(
-        ~pl.col("type").str.contains("(?i)sound|moving").fill_null(False)
-    )
+    """Return a Darwin Core archive's photos of the records in `owners`."""
+    is_no_photo = pl.col("type").str.contains("(?i)sound|moving").fill_null(False)
+    rows = _as_fields(parsed, layout, MEDIA_FIELDS).filter(~is_no_photo)
     rows = rows.with_columns(attribution=pl.coalesce("creator", "rights_holder"), license=licences(rows["license"]))
     return rows.join(owners, on="record")
 
 
 def photos(rows: pl.DataFrame) -> pl.DataFrame:
-    """From each `url`. One that is not iNaturalist's gets its id from the address."""
-    rows, url = rows.drop_nulls("url"), pl.col("url")
+    """Make a photo's row from each `url`. A photo that is not iNaturalist's gets its id from the address."""
+    rows = rows.drop_nulls("url")
+    url = pl.col("url")
     return rows.select(
         photo_id=url.str.extract(INATURALIST_PHOTO).cast(pl.Int64).fill_null(values.stable_ids(rows["url"])),
         observation_uuid=pl.col("observation_uuid").str.to_lowercase(),
@@ -81,8 +81,9 @@ def photos(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _as_fields(parsed: pl.DataFrame, layout: Layout, fields: dict[str, tuple[values.Kind, str]]) -> pl.DataFrame:
-    """A field that the table lacks is null."""
-    blank, text = pl.lit(None, pl.String), pl.col(pl.String)
+    """Rename a table's columns to our fields. A field that the table lacks is null."""
+    blank = pl.lit(None, pl.String)
+    text = pl.col(pl.String)
     # A spreadsheet quotes text with a comma in it also between tabs, where GBIF quotes nothing.
     parsed = parsed.with_columns(text.str.replace(r'(?s)^"(.*,.*)"$', "${1}"))
     return parsed.select(
@@ -92,9 +93,14 @@ def _as_fields(parsed: pl.DataFrame, layout: Layout, fields: dict[str, tuple[val
 
 
 def _key(rows: pl.DataFrame, layout: Layout) -> pl.Series:
-    """A record with no id at all is known by what it says."""
+    """Give each record its most trusted id. A record with no id at all is known by a hash of what it says."""
     provider = pl.col("prov").str.to_lowercase().replace("inat", "inaturalist").fill_null("gbif")
-    prefix = "" if layout.is_challenge else "inaturalist:" if layout.is_website else "record:"
+    if layout.is_challenge:
+        prefix = ""
+    elif layout.is_website:
+        prefix = "inaturalist:"
+    else:
+        prefix = "record:"
     keys = rows.select(
         pl.coalesce(
             "uuid",
@@ -126,7 +132,7 @@ def _day(layout: Layout) -> pl.Expr:
 
 
 def _grade(layout: Layout, source: SourceConfig) -> pl.Expr:
-    """iNaturalist hands only research grade to others."""
+    """Work out each record's grade. iNaturalist hands only research grade to others, such as GBIF."""
     from_inaturalist = INATURALIST_ID.is_not_null() | (pl.col("institution_code").str.to_lowercase() == "inaturalist")
     handed_on = pl.when(from_inaturalist & (not layout.is_website)).then(pl.lit("research", values.GRADES))
     return pl.coalesce("quality_grade", handed_on, pl.lit(source.grade, values.GRADES))

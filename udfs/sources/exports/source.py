@@ -39,14 +39,15 @@ class Export(Source):
         return cls(found, config) if found else None
 
     def check(self, thorough: bool = False) -> list[str]:
-        source, media = self.config.source, self.found.media
+        source = self.config.source
+        media = self.found.media
         if source.taxa:
             column_names(files.locate(source.taxa), list(TABLES["taxa"]))
         has_licences = media is not None and "license" in media_layout(media, source)
-        tables = self.found.tables
-        return [
-            each for path in tables for each in check_needs(path, layout_of(path, source), has_licences, self.config)
-        ]
+        remarks = []
+        for path in self.found.tables:
+            remarks += check_needs(path, layout_of(path, source), has_licences, self.config)
+        return remarks
 
     def files(self) -> list[UPath]:
         taxa = self.config.source.taxa
@@ -57,7 +58,9 @@ class Export(Source):
 
 
 def scan_export(plan: ScanPlan, export: ExportFiles) -> Counter[str]:
-    source, rules, photos = plan.source, row_rules(plan.filters, plan.today), Counter[str]()
+    source = plan.source
+    rules = row_rules(plan.filters, plan.today)
+    photos = Counter[str]()
     table = TaxaTable(files.locate(source.taxa), plan.filters) if source.taxa else None
 
     layouts = {path: layout_of(path, source) for path in export.tables}
@@ -77,7 +80,8 @@ def scan_export(plan: ScanPlan, export: ExportFiles) -> Counter[str]:
                 yield frames, counts + dropped
 
     def media(path: UPath) -> Iterator[Output]:
-        layout, owners = media_layout(path, source), plan.raw("owners").unique()
+        layout = media_layout(path, source)
+        owners = plan.raw("owners").unique()
         for parsed in read_table(path, layout.columns, source):
             found = records.photos(records.media(parsed.rows, layout, owners))
             yield output_of("photos", replace(parsed, rows=found, passed_over=len(parsed.rows) - len(found)))
@@ -88,6 +92,8 @@ def scan_export(plan: ScanPlan, export: ExportFiles) -> Counter[str]:
     if export.media:
         counts += write_all(plan, "photos", media(export.media), "media")
     lookup, species = (table.lookup, table.species) if table else from_own_ranks(plan.raw("taxa"), plan.filters)
-    save_taxa(plan, lookup, with_challenge_names(species, export.species_names) if export.species_names else species)
+    if export.species_names:
+        species = with_challenge_names(species, export.species_names)
+    save_taxa(plan, lookup, species)
     counts.update(photos)
     return counts

@@ -23,39 +23,41 @@ def with_taxa(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     """Settle `TAXON_FIELDS`, and whether the name is `doubtful`. A taxon with no id gets one from its name."""
     if layout.is_challenge:
         name = pl.format("species {}", "species_id")
-        # A test point is of some species, which is not told.
-        given = {
-            "taxon_id": pl.col("species_id").fill_null(-1),
-            "name": name,
-            "species": name,
-            "doubtful": pl.lit(False),
-        }
         return rows.with_columns(
-            **given, lineage=pl.lit(""), own_id="species_id", inaturalist_id=pl.lit(None, pl.Int64)
+            # A test point is of some species, which is not told.
+            taxon_id=pl.col("species_id").fill_null(-1),
+            name=name,
+            species=name,
+            doubtful=pl.lit(False),
+            lineage=pl.lit(""),
+            own_id="species_id",
+            inaturalist_id=pl.lit(None, pl.Int64),
         )
     rows = rows.with_columns(pl.col(*{*RANKS, *NAMING}).str.normalize("NFKC").str.replace_all(r"\s+", " "))
     distinct = rows.select(*NAMING, "genus").unique()
     settled = [_settle(row, layout) for row in distinct.iter_rows(named=True)]
-    schema = dict.fromkeys(["name", "_species", "_genus"], pl.String) | dict.fromkeys(
-        ["doubtful", "as_ranked"], pl.Boolean
-    )
+    schema = {
+        "name": pl.String,
+        "_species": pl.String,
+        "_genus": pl.String,
+        "doubtful": pl.Boolean,
+        "as_ranked": pl.Boolean,
+    }
     rows = rows.join(
         distinct.hstack(pl.DataFrame(settled, schema, orient="row")),
         on=distinct.columns,
         nulls_equal=True,
         maintain_order="left",
     ).with_columns(species="_species", genus="_genus")
-    taxon_key, species_key = (
-        pl.when("as_ranked").then(pl.col(key).cast(pl.Int64, strict=False))
-        for key in ("gbif_taxon_key", "gbif_species_key")
-    )
+    taxon_key = pl.when("as_ranked").then(pl.col("gbif_taxon_key").cast(pl.Int64, strict=False))
+    species_key = pl.when("as_ranked").then(pl.col("gbif_species_key").cast(pl.Int64, strict=False))
     # A complex has the name of its best-known species.
     is_namesake = pl.col("species").is_null() & pl.col("name").str.contains(" ")
-    named = values.stable_ids(
-        rows.select(pl.when(is_namesake).then(pl.format("{}?", "name")).otherwise("name")).to_series()
-    )
+    distinct_name = pl.when(is_namesake).then(pl.format("{}?", "name")).otherwise("name")
+    named = values.stable_ids(rows.select(distinct_name).to_series())
+    inaturalist_id = pl.when(~pl.col("doubtful")).then("taxon_id")
     return rows.with_columns(
-        inaturalist_id=(inaturalist_id := pl.when(~pl.col("doubtful")).then("taxon_id")),
+        inaturalist_id=inaturalist_id,
         taxon_id=pl.coalesce(inaturalist_id, taxon_key, named),
         own_id=species_key,
         lineage=pl.concat_str(*RANKS, "iconic_taxon_name", separator="/", ignore_nulls=True),
@@ -63,12 +65,13 @@ def with_taxa(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
 
 
 def _settle(row: dict[str, Any], layout: Layout) -> tuple[str | None, str | None, str | None, bool, bool]:
-    """A record's name, species and genus, whether it is doubtful, and whether that agrees with the file's own ranks."""
+    """Return a record's name, species and genus, whether it is doubtful, and whether it follows the file's ranks."""
     ranked = row["species"]
     if ranked and row["genus"] and " " not in ranked and EPITHET.fullmatch(ranked):
         ranked = f"{row['genus']} {ranked}"
-    written = row["scientific_name"] or ranked or next(filter(None, [row["genus"], row["family"]]), None)
-    name, verbatim = parse_name(written, not layout.is_website), parse_name(row["verbatim_name"])
+    written = row["scientific_name"] or ranked or row["genus"] or row["family"] or None
+    name = parse_name(written, not layout.is_website)
+    verbatim = parse_name(row["verbatim_name"])
     doubtful = name.doubtful or verbatim.doubtful or bool(DOUBT.search(row["qualifier"] or ""))
     doubtful |= bool(ABOVE_SPECIES.search(row["verbatim_rank"] or ""))
     formula = next((each.species for each in (name, verbatim) if each.formula), None)
@@ -77,13 +80,19 @@ def _settle(row: dict[str, Any], layout: Layout) -> tuple[str | None, str | None
         species = None
     elif layout.has_ranked_species:
         own = parse_name(ranked or row["hybrid"], has_authors=False)
-        species = formula or own.species or (name.species if is_hybrid else None if own.doubtful else ranked)
+        if formula or own.species:
+            species = formula or own.species
+        elif is_hybrid:
+            species = name.species
+        else:
+            species = None if own.doubtful else ranked
     else:
         species = name.species
     as_ranked = not (doubtful or formula)
     genus = row["genus"] or (name.genus if written and " " in written else None)
     # Only iNaturalist's names have no authors to vary.
-    return written if layout.is_website else species or written, species, genus, doubtful, as_ranked
+    settled_name = written if layout.is_website else (species or written)
+    return settled_name, species, genus, doubtful, as_ranked
 
 
 class TaxaTable:
@@ -97,7 +106,10 @@ class TaxaTable:
         self.by_name = by_name.select(**keys, named="taxon_id").unique(list(keys), keep="first")
 
     def match(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """By iNaturalist's id, else by name. A species matches only a species, and anything else only a wider taxon."""
+        """Match taxa by iNaturalist's id, or else by name.
+
+        A species matches only a species, and anything else matches only a wider taxon.
+        """
         is_species = pl.col("species").is_not_null()
         known = pl.when(pl.col("inaturalist_id").is_in(self.lookup["taxon_id"].implode())).then("inaturalist_id")
         rows = rows.with_columns(found=known, is_species=is_species)
@@ -109,12 +121,15 @@ class TaxaTable:
 
 
 def _matched_by(names: pl.Expr) -> pl.Expr:
-    """GBIF leaves the sign out of a hybrid's own name."""
+    """Return the key by which names are matched. It has no hybrid's sign, since GBIF leaves that out."""
     return plain_names(names).str.replace(rf"^{CROSS} ?", "").str.replace(rf"^(\S+) [{CROSS}x] (\S+)$", "${1} ${2}")
 
 
 def from_own_ranks(taxa: pl.DataFrame, filters: Filters) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """As `roll_up`, from `TAXON_FIELDS`. A species has GBIF's key, or the id of a row that is just that species."""
+    """Make the two tables that `roll_up` makes, from `TAXON_FIELDS`.
+
+    A species' id is GBIF's key, or else the id of a row that is just that species.
+    """
     name = clade_name(filters.taxon)[0]
     taxa = (
         taxa.drop_nulls("taxon_id")
@@ -136,7 +151,7 @@ def from_own_ranks(taxa: pl.DataFrame, filters: Filters) -> tuple[pl.DataFrame, 
 
 
 def with_challenge_names(species: pl.DataFrame, path: UPath) -> pl.DataFrame:
-    """GeoLifeCLEF's names are not unique, so they only label the ids."""
+    """Name GeoLifeCLEF's species. Its names are not unique, so they only label the ids."""
     columns = {"species_id": Column(values.INTEGER, may_be_blank=False), "gbif_species_name": Column(values.TEXT)}
     named = species.join(read_whole(path, columns).unique("species_id", keep="first"), on="species_id", how="left")
     return named.with_columns(species=pl.coalesce("gbif_species_name", "species")).select(species.columns)
