@@ -30,7 +30,8 @@ app = typer.Typer()
 
 @app.command()
 def whole(millions: float) -> None:
-    config, costs = inputs.dump(millions, dense=True), {}
+    config = inputs.dump(millions, dense=True)
+    costs = {}
     for command in ("build", "audit"):
         shutil.rmtree(machine_cache() / "polygons", ignore_errors=True)
         costs[command] = run(DIVSHIFT, command, config, "--store", store := inputs.scratch("store"))
@@ -43,7 +44,8 @@ def whole(millions: float) -> None:
 @app.command()
 def distances(millions: float, segments: int = 1_000_000, sedona: bool = False) -> None:
     """Both sides read the file, and use every core."""
-    points, found = _points(millions), dict[str, np.ndarray]()
+    points = _points(millions)
+    found = dict[str, np.ndarray]()
     path = _write_roads(points, segments)
 
     def ours() -> None:
@@ -65,7 +67,8 @@ def distances(millions: float, segments: int = 1_000_000, sedona: bool = False) 
 @app.command()
 def thinning(millions: float, metres: float = 1000) -> None:
     """On one core, as in one task."""
-    points, found = _points(millions), dict[str, pl.DataFrame]()
+    points = _points(millions)
+    found = dict[str, pl.DataFrame]()
     sides = {"DivShift": lambda: thinned(points, "draw", metres), "SciPy": lambda: with_geopandas.thin(points, metres)}
     costs = {name: timed(lambda name=name, side=side: found.update({name: side()})) for name, side in sides.items()}
     assert found["DivShift"]["draw"].sort().equals(found["SciPy"]["draw"].sort())
@@ -81,7 +84,8 @@ def _points(millions: float) -> pl.DataFrame:
 
 def _write_roads(points: pl.DataFrame, segments: int) -> Path:
     """Synthetic, winding, and densest where the points are. Each segment is a feature of about 200 m."""
-    random, path = np.random.default_rng(0), inputs.scratch("roads") / "roads.gpkg"
+    random = np.random.default_rng(0)
+    path = inputs.scratch("roads") / "roads.gpkg"
     starts = points.sample(segments // 50, with_replacement=True, seed=0).select("longitude", "latitude").to_numpy()
     starts += random.standard_t(2, starts.shape).clip(-100, 100) * 0.01
     headings = random.uniform(0, 7, (len(starts), 1)) + random.normal(0, 0.3, (len(starts), 51)).cumsum(axis=1)

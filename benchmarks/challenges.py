@@ -13,7 +13,9 @@ from benchmarks import inputs
 from benchmarks.measure import DIVSHIFT, compare, run
 from divshift.stats.challenges.geolifeclef import write_submission
 
-PLACES, IMAGES, CLASSES = 42_405, 8000, 1000
+PLACES = 42_405
+IMAGES = 8000
+CLASSES = 1000
 TREC_EVAL = """
 import sys, pandas as pd, pytrec_eval
 lines, truth = pd.read_csv(sys.argv[1], sep=";", names=["image", "label", "p"]), pd.read_csv(sys.argv[2]).dropna()
@@ -25,7 +27,8 @@ for rows in (lines, lines[lines.image.isin(truth.ImageId)]):
 
 
 def main() -> None:
-    folder, random = inputs.scratch("challenges"), np.random.default_rng(0)
+    folder = inputs.scratch("challenges")
+    random = np.random.default_rng(0)
     classes = (random.integers(0, 31_435, (PLACES, 1)) + np.arange(150) * 7) % 31_435
     predictions = pl.DataFrame({"classes": classes, "scores": -np.sort(-random.random((PLACES, 150), np.float32))})
     write_submission(UPath(folder, "places.csv"), pl.Series(range(PLACES)), predictions)
@@ -33,7 +36,8 @@ def main() -> None:
     command = [DIVSHIFT, "score", folder / "places.csv", "--task=geolifeclef", "--truth", folder / "places-truth.csv"]
     compare(f"a submission of {PLACES:,} rows", {"DivShift": run(*command)})
 
-    truth, (image, label) = random.integers(0, 2 * CLASSES, IMAGES), np.divmod(np.arange(IMAGES * CLASSES), CLASSES)
+    truth = random.integers(0, 2 * CLASSES, IMAGES)
+    image, label = np.divmod(np.arange(IMAGES * CLASSES), CLASSES)
     chance = random.random(len(image)) ** np.where(truth[image] == label, 0.01, 1)
     pl.DataFrame([image, label, chance]).write_csv(folder / "run.txt", separator=";", include_header=False)
     answers = pl.DataFrame({"ImageId": range(IMAGES), "ClassId": truth})

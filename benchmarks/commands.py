@@ -14,7 +14,8 @@ from divshift.cli.printing import print_table
 
 
 def main(store: Path) -> None:
-    benchmark, predictions = divshift.open(store), inputs.scratch("predictions").with_suffix(".csv")
+    benchmark = divshift.open(store)
+    predictions = inputs.scratch("predictions").with_suffix(".csv")
     tested = "SELECT photo_id, species_id AS prediction FROM partitions WHERE name = 'random' AND split = 'test'"
     benchmark.frame(tested).write_csv(predictions)
     commands = [

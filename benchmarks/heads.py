@@ -22,7 +22,8 @@ from divshift.io import files
 from divshift.stats.metrics import Scores, rank_of_truth
 from divshift.stats.task import Task
 
-WIDTH, PER_FILE = 512, 32_768
+WIDTH = 512
+PER_FILE = 32_768
 
 
 def main(
@@ -35,9 +36,12 @@ def main(
     from divshift.training.trainer import Trainer
 
     release = divshift.open(shutil.copytree(store, inputs.scratch("heads"))).release
-    config, chance = release.config(["training.frozen=true", *(overrides or ())]), np.random.default_rng(0)
-    trainer, ids = Trainer(release, config), -1 - np.arange(photos)[::-1]
-    labels, centres = (species * chance.random(photos) ** 3).astype(int), chance.normal(0, 0.2, (species, WIDTH))
+    config = release.config(["training.frozen=true", *(overrides or ())])
+    chance = np.random.default_rng(0)
+    trainer = Trainer(release, config)
+    ids = -1 - np.arange(photos)[::-1]
+    labels = (species * chance.random(photos) ** 3).astype(int)
+    centres = chance.normal(0, 0.2, (species, WIDTH))
     noise = chance.normal(0, 1, (PER_FILE, WIDTH))
     for start in range(0, photos, PER_FILE):
         own = labels[start : start + PER_FILE]
@@ -53,7 +57,9 @@ def main(
             "split": chance.choice(["train", "validation", "test"], photos, p=[0.72, 0.08, 0.2]),
         }
     )
-    task, test, peak = Task("generated", rows.filter(pl.col("split") != "test"), 0), rows.filter(split="test"), [0]
+    task = Task("generated", rows.filter(pl.col("split") != "test"), 0)
+    test = rows.filter(split="test")
+    peak = [0]
 
     def watch() -> None:
         while True:

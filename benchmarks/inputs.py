@@ -35,7 +35,8 @@ REAL = World(
 def dump(millions: float, dense: bool = False, archive: bool = False) -> Path:
     """The config of a dump of that many observations. A dense one keeps nearly all of them."""
     world = replace(REAL, observations=round(millions * 1e6), **({"local_share": 1, "flaws": 0} if dense else {}))
-    layers, folder = FOLDER / "layers", FOLDER / f"{millions:g}M{'-dense' * dense}"
+    layers = FOLDER / "layers"
+    folder = FOLDER / f"{millions:g}M{'-dense' * dense}"
     if not (layers / "done").exists():
         with progress.step("Making layers"):
             write_layers(world, layers)

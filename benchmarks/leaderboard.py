@@ -16,8 +16,10 @@ from divshift.stats.results import Experiment, ResultsName, store_results
 
 
 def main(store: Path, models: int = 20, train: str = "not_city_nature", test: str = "random") -> None:
-    benchmark, random = divshift.open(store), np.random.default_rng(0)
-    partitions, experiment = Partitions(benchmark, benchmark.release.config()), Experiment("timing", train, test, 0)
+    benchmark = divshift.open(store)
+    random = np.random.default_rng(0)
+    partitions = Partitions(benchmark, benchmark.release.config())
+    experiment = Experiment("timing", train, test, 0)
     sides = [partitions.photos(name).filter(TEST) for name in (train, test)]
     photos = pl.concat(side.with_columns(is_shifted=bool(number)) for number, side in enumerate(sides))
     for model in range(models):

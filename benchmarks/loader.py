@@ -27,11 +27,13 @@ from divshift.store import shards
 from divshift.training.data.batches import OnDevice, Preparation, batches, prepared_ahead
 from divshift.training.data.stream import ReadPlan
 
-BATCH, PER_SHARD = 64, 1000
+BATCH = 64
+PER_SHARD = 1000
 
 
 def main(folder: Path, photos: int = 8000, size: int = 224) -> None:
-    jpegs, work = inputs.jpegs(folder), inputs.scratch("loader")
+    jpegs = inputs.jpegs(folder)
+    work = inputs.scratch("loader")
     groups = np.array_split(np.arange(photos), max(photos // PER_SHARD, 1))
     paths = [UPath(work, f"{number}.parquet") for number in range(len(groups))]
     for path, ids in zip(paths, groups, strict=True):
@@ -42,7 +44,8 @@ def main(folder: Path, photos: int = 8000, size: int = 224) -> None:
                 archive.write({"__key__": str(photo), "jpg": image})
                 (work / f"{photo}.jpg").write_bytes(image)
 
-    preparation, cpu = Preparation(size, 0.875, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD), torch.device("cpu")
+    preparation = Preparation(size, 0.875, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
+    cpu = torch.device("cpu")
     workers = usable_cores() if usable_cores() > 1 else 0
 
     def ours(reader: str, shuffle: bool, preparation: Preparation = preparation) -> Iterator[torch.Tensor]:
@@ -76,10 +79,8 @@ def main(folder: Path, photos: int = 8000, size: int = 224) -> None:
     hosts = {"DivShift": for_a_gpu, "decode_jpeg": lambda: files(True, partial(Uint8Files, normalised=False))}
     costs = {name: timed(lambda host=host: deque(host(), 0), 2) for name, host in hosts.items()}
     compare("the host's part in feeding a GPU", costs, photos)
-    augmenting, augmented = (
-        replace(preparation, augmentation=["crop", "flip"], seed=1),
-        partial(Uint8Files, augmented=True),
-    )
+    augmenting = replace(preparation, augmentation=["crop", "flip"], seed=1)
+    augmented = partial(Uint8Files, augmented=True)
     for title, own, theirs in (
         ("augmented", partial(ours, "petastorm", True, augmenting), augmented),
         ("augmented, for a GPU", partial(for_a_gpu, augmenting), partial(augmented, normalised=False)),

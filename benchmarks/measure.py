@@ -27,7 +27,8 @@ class Cost:
 def run(*command: object, **options: object) -> Cost:
     """Memory is the peak over the process and all that it starts, sampled each second."""
     with tempfile.TemporaryFile("w+") as output:
-        began, peak = time.perf_counter(), 0
+        began = time.perf_counter()
+        peak = 0
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
         waiter = threading.Thread(target=process.wait)
         waiter.start()

@@ -17,13 +17,15 @@ CLASSES = 7607
 
 
 def generate(folder: Path, photos: int) -> None:
-    random, mix = np.random.default_rng(0), 1 / (np.arange(CLASSES) + 25.0) ** 1.5
+    random = np.random.default_rng(0)
+    mix = 1 / (np.arange(CLASSES) + 25.0) ** 1.5
     mix /= mix.sum()
     pl.DataFrame({"label": np.repeat(np.arange(CLASSES), np.ceil(mix * 3e6).astype(int))}).write_parquet(
         folder / "trained", mkdir=True
     )
     for side, count in (("in_domain", photos // 5), ("shifted", photos - photos // 5)):
-        label, outing = random.choice(CLASSES, count, p=mix), np.cumsum(random.random(count) < 0.25)
+        label = random.choice(CLASSES, count, p=mix)
+        outing = np.cumsum(random.random(count) < 0.25)
         first = label - random.geometric(0.4, count) ** 2 + 1
         columns = {"photo_id": np.arange(count), "label": label, "outing": outing * 2654435761}
         columns |= {"observer_id": (np.random.default_rng(1).pareto(1, count) * 2000).astype(int)[outing]}

@@ -23,7 +23,10 @@ from divshift.stats.whole_scores import WholeScores
 from divshift.training.open_set.likeness import Likeness
 from divshift.training.trainer import Trainer
 
-LEAST_PHOTOS, HIDDEN, STEPS, BATCH = 20, 0.2, 400, 24
+LEAST_PHOTOS = 20
+HIDDEN = 0.2
+STEPS = 400
+BATCH = 24
 
 
 def main(store: Path, recipe: str | None = None, folds: int = 40) -> None:
@@ -43,10 +46,13 @@ def main(store: Path, recipe: str | None = None, folds: int = 40) -> None:
 def _fold(
     features: torch.Tensor, labels: np.ndarray, random: np.random.Generator, study: StudyConfig
 ) -> Iterator[tuple]:
-    species, draw = random.permutation(np.unique(labels)), random.random(len(labels))
+    species = random.permutation(np.unique(labels))
+    draw = random.random(len(labels))
     classes = np.sort(species[round(HIDDEN * len(species)) :])
-    known, targets = np.isin(labels, classes), np.searchsorted(classes, labels)
-    train, validation = known & (draw < 0.7), known & (draw >= 0.7) & (draw < 0.8)
+    known = np.isin(labels, classes)
+    targets = np.searchsorted(classes, labels)
+    train = known & (draw < 0.7)
+    validation = known & (draw >= 0.7) & (draw < 0.8)
     judged = np.where(known, draw >= 0.8, draw < 0.25)
     logits = _head(features, torch.from_numpy(targets), np.flatnonzero(train), len(classes), random)
     fitted = Likeness.fit([(features[train], torch.from_numpy(targets[train]))], len(classes), features.shape[1])
@@ -90,10 +96,8 @@ def _fold(
 def _head(
     features: torch.Tensor, targets: torch.Tensor, rows: np.ndarray, classes: int, random: np.random.Generator
 ) -> np.ndarray:
-    standard, head = (
-        (features - features[rows].mean(0)) / (features[rows].std(0) + 1e-3),
-        torch.nn.Linear(features.shape[1], classes),
-    )
+    standard = (features - features[rows].mean(0)) / (features[rows].std(0) + 1e-3)
+    head = torch.nn.Linear(features.shape[1], classes)
     optimiser = torch.optim.AdamW(map(torch.nn.init.zeros_, head.parameters()), 0.002)
     for batch in random.choice(rows, (STEPS, BATCH)):
         optimiser.zero_grad()

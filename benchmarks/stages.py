@@ -9,15 +9,18 @@ from divshift.cli.printing import print_table
 
 
 def show_stages(log: Path) -> None:
-    titles, tasks = {}, []
+    titles = {}
+    tasks = []
     for event in map(json.loads, log.read_text().splitlines()):
         if event["Event"] == "SparkListenerJobStart":
             titles |= dict.fromkeys(event["Stage IDs"], event["Properties"].get("spark.job.description"))
         elif event["Event"] == "SparkListenerTaskEnd":
-            metrics, stage = event["Task Metrics"], event["Stage ID"]
+            metrics = event["Task Metrics"]
+            stage = event["Stage ID"]
             rows = metrics["Shuffle Read Metrics"]["Total Records Read"] + metrics["Input Metrics"]["Records Read"]
             tasks.append((titles[stage], stage, metrics["Executor Run Time"] / 1000, rows))
-    seconds, rows = pl.col("seconds"), pl.col("rows")
+    seconds = pl.col("seconds")
+    rows = pl.col("rows")
     stages = (
         pl.DataFrame(tasks, ["step", "stage", "seconds", "rows"], orient="row")
         .group_by("step", "stage", maintain_order=True)

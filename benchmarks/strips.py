@@ -19,7 +19,8 @@ def main(millions: float = 4.5) -> None:
     path = inputs.dump(millions, dense=True)
     layers = [layer for layer in describe_layers(load_config(path), set()) if layer.name.startswith("bio_")]
     points = pl.read_csv(path.parent / "dump/observations.csv.gz", separator="\t", columns=["latitude", "longitude"])
-    points, found = points.sort("latitude"), []
+    points = points.sort("latitude")
+    found = []
     costs = {"strips.py": timed(lambda: found.append(with_values(points, layers)))}
     with patch.object(rasters, "has_lzw_rows", return_value=False):
         costs["GDAL"] = timed(lambda: found.append(with_values(points, layers)))

@@ -30,7 +30,8 @@ def main(
     shutil.copytree(store, work, ignore=lambda folder, names: _earlier_work(Path(folder), names))
     benchmark = divshift.open(work)
     config = benchmark.release.config(overrides or ())
-    recipe, photos = config.training, Partitions(benchmark, config).photos(partition).filter(FETCHED)
+    recipe = config.training
+    photos = Partitions(benchmark, config).photos(partition).filter(FETCHED)
     stream = PhotoStream(benchmark.release, config)
     for photo_id, image in stream.plan(stream.locate(photos)).read():
         (work / f"{photo_id}.jpg").write_bytes(image)

@@ -63,7 +63,8 @@ def open_set(
     overrides = overrides or []
     results = commands.open_set(**locals())
     first = results.row(0, named=True)
-    known, others = first["in_domain_photos"], first["photos"] - first["in_domain_photos"]
+    known = first["in_domain_photos"]
+    others = first["photos"] - first["in_domain_photos"]
     print(f"Run {first['run']} was tested on {known:,} photos of known species and {others:,} others.")
     if first["left_out"]:
         print(f"{first['left_out']:,} more were twins of what it learnt from.")

@@ -62,7 +62,8 @@ def photos(
     overrides: Overrides = None,
 ) -> None:
     """Fetch the photos that the current release lacks, and pack them for training."""
-    show_photos(counts := commands.photos(store, retry, release, overrides or ()))
+    counts = commands.photos(store, retry, release, overrides or ())
+    show_photos(counts)
     if not counts.complete:
         raise Exit(1)
 

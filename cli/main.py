@@ -38,14 +38,14 @@ for command in chain(*COMMANDS):
 
 
 def tune_torch() -> None:
-    """For a process of our own, before it loads PyTorch, which takes these in no other way."""
+    """Set PyTorch's environment in a process of our own, before it is loaded. It takes these in no other way."""
     # Threads that spin as they wait lose most of their speed to one busy neighbour.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def run(arguments: Sequence[str] | None = None) -> None:
-    """The `divshift` program."""
+    """Run the `divshift` program."""
     tune_torch()
     stop_on_signals()
     main(arguments)
@@ -59,7 +59,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except NotNow as error:
         _refuse(str(error), code=1)
     except ModuleNotFoundError as error:
-        if (extra := EXTRA_OF_MODULE.get(str(error.name).partition(".")[0])) is None:
+        package = str(error.name).partition(".")[0]
+        extra = EXTRA_OF_MODULE.get(package)
+        if extra is None:
             raise
         _refuse(f"This command needs {error.name}. In DivShift's checkout, run: pip install '.[{extra}]'")
     except Exception as error:

@@ -44,7 +44,8 @@ def study(
     """Train and evaluate each pair of some biases, and give the JSDs and verdicts."""
     measured = commands.study(store, biases or (), frozen, labels_only, recipe, release, overrides or ())
     if commands.leads():
-        (show_distances if labels_only else show_study)(measured)
+        show = show_distances if labels_only else show_study
+        show(measured)
 
 
 def report(

@@ -57,7 +57,8 @@ def status(
     ] = Format.TABLE,
 ) -> None:
     """Show what is done, stale or failed."""
-    lines, header = commands.status(store), ["what", "state", "details"]
+    lines = commands.status(store)
+    header = ["what", "state", "details"]
     if kind is Format.TABLE:
         print_table(header, lines)
         return
@@ -132,7 +133,8 @@ def prune(
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
 ) -> None:
     """Remove old releases, and the shards and photos that only they needed."""
-    plan, verb = commands.prune(store, keep, with_runs, dry_run), "Would remove" if dry_run else "Removing"
+    plan = commands.prune(store, keep, with_runs, dry_run)
+    verb = "Would remove" if dry_run else "Removing"
     print_table(["kept", "because"], plan.kept.items())
     for folder in plan.folders:
         print(f"{verb} {folder}")

@@ -20,4 +20,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent:
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.3f}"
-    return "-" if value is None else f"{value:,}" if isinstance(value, int) else printable(str(value))
+    if isinstance(value, int):
+        return f"{value:,}"
+    return "-" if value is None else printable(str(value))

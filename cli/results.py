@@ -42,11 +42,12 @@ def show_findings(findings: list[tuple[str, str]]) -> None:
 
 
 def show_study(measured: Measured) -> None:
-    """The findings, and a line for each pair that was compared."""
+    """Print the findings, and a line for each pair that was compared."""
     studied = measured.studied
     print(printable(f"Results for {studied.recipe}"))
     show_findings(measured.findings)
-    if len(rows := studied.compared):
+    rows = studied.compared
+    if len(rows):
         print(
             f"\nMatched {studied.accuracy}. An interval is the pair's own; a finding allows for all its bias's pairs."
         )
@@ -64,9 +65,10 @@ def show_study(measured: Measured) -> None:
 
 
 def show_model(measured: Measured) -> None:
-    """One model's accuracy on its own partition."""
+    """Print one model's accuracy on its own partition."""
     studied = measured.studied
-    first, items = studied.headlines.row(0, named=True), studied.items
+    first = studied.headlines.row(0, named=True)
+    items = studied.items
     by_metric = {row["metric"]: row for row in measured.results.filter(comparison="paper").iter_rows(named=True)}
     print(f"{printable(first['train'])}  (run {first['run']})")
     print(
@@ -89,7 +91,12 @@ def show_leaderboards(found: Leaderboards) -> None:
 
     def gap(row: Row, name: str) -> str | None:
         behind = row[f"{name}_gap"]
-        return None if behind is None else f"{behind:+.3f}{'*' * row[f'{name}_significant']}" if behind else "best"
+        if behind is None:
+            return None
+        if not behind:
+            return "best"
+        mark = "*" if row[f"{name}_significant"] else ""
+        return f"{behind:+.3f}{mark}"
 
     header = ["recipe", "remedy", "seeds", *(each for name in FIGURES for each in (name.replace("_", " "), "gap"))]
     for board in found.boards:
@@ -113,7 +120,7 @@ def show_leaderboards(found: Leaderboards) -> None:
 
 
 def show_figures(file: str, figures: dict[str, float | None]) -> None:
-    """Those of a challenge's file."""
+    """Print the figures of a challenge's file."""
     if not figures:
         print(f"{file} is valid. To score it, add --truth.")
         return
@@ -127,4 +134,8 @@ def _absent(row: Row) -> str:
 
 
 def _interval(row: Row, figure: str, sign: str) -> str | None:
-    return None if row[figure] is None else f"{row[figure + '_low']:{sign}.3f} to {row[figure + '_high']:{sign}.3f}"
+    if row[figure] is None:
+        return None
+    low = row[f"{figure}_low"]
+    high = row[f"{figure}_high"]
+    return f"{low:{sign}.3f} to {high:{sign}.3f}"

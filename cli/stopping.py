@@ -20,9 +20,11 @@ def _stop(stderr: int, number: int, frame: FrameType | None) -> None:
     """Unwinding would wait on Spark. A store is safe from a kill at any moment, and the JVM ends when this does."""
     name = signal.Signals(number).name
     try:
-        os.write(stderr, f"{SHOW_CURSOR * os.isatty(stderr)}Stopped by {name}. Run this again to resume.\n".encode())
+        show_cursor = SHOW_CURSOR if os.isatty(stderr) else ""
+        os.write(stderr, f"{show_cursor}Stopped by {name}. Run this again to resume.\n".encode())
         # No job runs unless this is loaded, and loading it now could wait for ever on the interrupted import.
-        if (jobs := sys.modules.get("divshift.store.jobs")) and (job := jobs.running_job()):
+        jobs = sys.modules.get("divshift.store.jobs")
+        if jobs and (job := jobs.running_job()):
             job.end(jobs.Outcome.STOPPED, name)
     finally:
         os._exit(128 + number)

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 def show_release(release: Release) -> None:
     from divshift.udfs.sources.cleaning import heavy_filters
 
-    manifest, rows = release.manifest, release.manifest["rows"]
+    manifest = release.manifest
+    rows = release.manifest["rows"]
     benchmark = divshift.open(release.store.root, release.name)
     funnel = benchmark.frame("SELECT reason, observations FROM funnel WHERE observations > 0 ORDER BY step")
     print_table(["funnel", "observations"], funnel.iter_rows())
@@ -35,18 +36,21 @@ def show_release(release: Release) -> None:
     nulls = [f"{count:,} in {', '.join(names)}" for count, names in by_count.items() if count]
     if nulls:
         print(fill(printable(f"Observations with no value: {'; '.join(nulls)}."), 110))
-    if snapped := [f"{count:,} in {name}" for name, count in manifest.get("snapped", {}).items() if count]:
+    snapped = [f"{count:,} in {name}" for name, count in manifest.get("snapped", {}).items() if count]
+    if snapped:
         print(fill(f"Observations in no polygon, which were snapped to the nearest: {'; '.join(snapped)}.", 110))
     for event in manifest["config"]["events"]:
         query = f'SELECT DISTINCT year FROM observations WHERE "{event}" IS NULL AND year NOTNULL ORDER BY year'
         if years := ", ".join(map(str, benchmark.frame(query)["year"])):
             print(f"events.{event} has no dates in {years}. Those years are neither in it nor out of it.")
     years = manifest["config"]["filters"]["years"]
-    if len(years) == 2 and (recent := dict(funnel.iter_rows()).get("too_recent")):
+    dropped = dict(funnel.iter_rows())
+    recent = dropped.get("too_recent")
+    if len(years) == 2 and recent:
         print(
             f"{recent:,} observations after {years[1]} were left out. filters.years = [{years[0]}] leaves the end open."
         )
-    for sentence in heavy_filters(dict(funnel.iter_rows())):
+    for sentence in heavy_filters(dropped):
         print(sentence)
     if rows["malformed"]:
         print(f"{rows['malformed']:,} malformed rows were left out. List them with: divshift sql 'FROM malformed'")
@@ -59,10 +63,8 @@ def show_photos(counted: PhotoCounts) -> None:
     if counted.differences is not None:
         for change in ("gone", "changed"):
             ids = counted.differences.filter(change=change)["photo_id"]
-            print(
-                f"{len(ids):,} photos have {change} since this store was shared"
-                + (f": {some(ids)}" if len(ids) else ".")
-            )
+            ending = f": {some(ids)}" if len(ids) else "."
+            print(f"{len(ids):,} photos have {change} since this store was shared{ending}")
         if len(counted.differences):
             print("differences.csv in the release's folder lists them all.")
     if counted.fetchable:

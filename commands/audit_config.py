@@ -21,10 +21,13 @@ AREAS = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
 
 def config_for(source: UPath, boundary: Place | None, layers: Mapping[str, Place], overrides: Sequence[str]) -> Toml:
     own: Toml = {"extends": DEFAULT_PRESET, "source": {"dump": str(source)}}
-    own |= {"regions": {"path": str(files.locate(boundary))}} if boundary else {}
-    own |= {"layers": {name: {"path": str(files.locate(path))} for name, path in layers.items()}} if layers else {}
+    if boundary:
+        own["regions"] = {"path": str(files.locate(boundary))}
+    if layers:
+        own["layers"] = {name: {"path": str(files.locate(path))} for name, path in layers.items()}
     own = with_overrides(own, overrides)
-    if boundary and (file := _shapes_of(own["regions"], "regions")) and (field := _naming_field(file)):
+    file = _shapes_of(own["regions"], "regions") if boundary else None
+    if file and (field := _naming_field(file)):
         own["regions"]["field"] = field
     for name in layers:
         if file := _shapes_of(own["layers"][name], f"layers.{name}"):
@@ -33,7 +36,10 @@ def config_for(source: UPath, boundary: Place | None, layers: Mapping[str, Place
 
 
 def save_config(own: Toml, folder: UPath, stem: str) -> UPath:
-    """It replaces no other, which the user may have edited. Spark's settings may hold credentials, and stay out."""
+    """Write a config under a free name.
+
+    It replaces no other, which the user may have edited. Spark's settings may hold credentials, and stay out.
+    """
     text = (HEADING + tomli_w.dumps({key: value for key, value in own.items() if key != "spark"})).encode()
     paths = (folder / (f"{stem}.toml" if number == 1 else f"{stem}-{number}.toml") for number in count(1))
     path = next(each for each in paths if not each.exists() or each.read_bytes() == text)
@@ -42,7 +48,10 @@ def save_config(own: Toml, folder: UPath, stem: str) -> UPath:
 
 
 def _shapes_of(entry: object, key: str) -> PolygonFile | None:
-    """None if it is no file of shapes, or if the user has said what to take from it. The build explains any fault."""
+    """Open an entry's file of shapes.
+
+    Give None if it is no such file, or if the user has said what to take from it. The build explains any fault.
+    """
     if not isinstance(entry, dict) or entry.keys() & {"field", "distance", "kind"} or YEAR in entry["path"]:
         return None
     file = PolygonFile(files.locate(entry["path"]), entry.get("table"), entry.get("crs"), entry.get("encoding"), key)
@@ -51,13 +60,14 @@ def _shapes_of(entry: object, key: str) -> PolygonFile | None:
 
 def _what_to_take(file: PolygonFile) -> Toml:
     """Polygons that have names are classes, and any other shapes are something to be near."""
-    kinds = shapely.get_type_id(shapely.from_wkb(list(filter(None, file.shapes()))[:1000], on_invalid="ignore"))
+    first_shapes = list(filter(None, file.shapes()))[:1000]
+    kinds = shapely.get_type_id(shapely.from_wkb(first_shapes, on_invalid="ignore"))
     field = _naming_field(file) if all(kind in AREAS for kind in kinds) else None
     return {"field": field} if field else {"distance": True}
 
 
 def _naming_field(file: PolygonFile) -> str | None:
-    """The first text that tells the polygons apart and that all have, and if possible one that is called a name."""
+    """Find the first text field that all polygons have and that tells them apart. One called a name comes first."""
 
     def tells_apart(field: str) -> bool:
         try:

@@ -48,15 +48,18 @@ def audit(
     spark: SparkSession | None = None,
 ) -> Audited:
     """Audit any source, a config's build, or else a store's release, and write the report."""
-    source, written = files.locate(file) if file else None, None
+    source = files.locate(file) if file else None
+    written = None
     is_config = source is not None and source.suffix.lower() == ".toml"
     if (boundary or layers) and (is_config or not source):
         raise InputError("--boundary and --layer go with a file of records. A config or a release has its own.")
     if source and release:
         raise InputError("--release names a release to audit, and a file would make a new one. Give only one of them.")
-    if not (store := store or (source and f"{_stem(source)}-audit")):
+    store = store or (source and f"{_stem(source)}-audit")
+    if not store:
         raise InputError("There is nothing to audit. Name a file of records, or a --store.")
-    with job(opened := Store(store), "audit"):
+    opened = Store(store)
+    with job(opened, "audit"):
         if source and is_config:
             built = _build(load_with_remedies(source, overrides), opened, spark)
         elif source:
@@ -68,9 +71,8 @@ def audit(
         # A release keeps no Spark settings, and has the other overrides already if it was just built.
         found = audit_job(built, built.config(overrides), spark)
         benchmark = divshift.open(store, built.name)
-        return Audited(
-            benchmark, list(audit_findings(benchmark, found)), write_report(benchmark), found.folder, written
-        )
+        findings = list(audit_findings(benchmark, found))
+        return Audited(benchmark, findings, write_report(benchmark), found.folder, written)
 
 
 def _build(config: Config, store: Store, spark: SparkSession | None, spare_benchmark: bool = False) -> Release:

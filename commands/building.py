@@ -55,8 +55,9 @@ def patches(
 
 def refresh(config: Place, store: Place, overrides: Sequence[str] = (), spark: SparkSession | None = None) -> Refreshed:
     """Build the newest dump if it is new, fetch its photos, and then make it current."""
+    opened = Store(store)
     # A config that cannot be read is a failure that `status` must tell of too.
-    with jobs.job(opened := Store(store), "refresh", unattended=True):
+    with jobs.job(opened, "refresh", unattended=True):
         done = refresh_job(load_with_remedies(config, overrides), opened, spark)
         if done.photos.complete and (done.is_new or not done.release.document("croissant").exists()):
             write_card(done.release)

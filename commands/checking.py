@@ -27,7 +27,10 @@ def check(config: Place, overrides: Sequence[str] = (), on_each: Callable[[str],
 
 
 def _check(path: Place, overrides: Sequence[str]) -> Iterator[str]:
-    problems, config, layers, can_start = Problems(), None, None, False
+    problems = Problems()
+    config = None
+    layers = None
+    can_start = False
     with problems:
         yield f"Java at {jvm.java_home()}"
         yield f"Jars {', '.join(jar.name for jar in jvm.sedona_jars())}"

@@ -21,10 +21,12 @@ def compare(
 ) -> Leaderboards:
     """Rank every recipe, remedy and scored file of each pair on the same test photos."""
     benchmark = divshift.open(store, release)
+    partitions = benchmark.manifest["partitions"]
     for name in filter(None, (train, test)):
-        if name not in (partitions := benchmark.manifest["partitions"]):
+        if name not in partitions:
             raise InputError(f"{store}: there is no partition {name}. {suggest(name, partitions)}")
-    if not (found := leaderboards(benchmark, list(overrides), train, test)).boards:
+    found = leaderboards(benchmark, list(overrides), train, test)
+    if not found.boards:
         again = " again, as the results are from an older DivShift" if found.unranked else " first"
         raise InputError(f"{store}: there is no model to rank. Run `divshift study`, `train` or `score`{again}.")
     if output:

@@ -29,7 +29,8 @@ def demo(folder: str | Path = "divshift-demo") -> tuple[Measured, Measured]:
     from divshift.synthetic import HEADING, World, generate
 
     home = Path(folder)
-    inputs, store = home / "synthetic", home / "store"
+    inputs = home / "synthetic"
+    store = home / "store"
     config = inputs / "build.toml"
     if not (config.is_file() and config.read_bytes().startswith(HEADING.encode())):
         if not is_vacant(locate(home)):

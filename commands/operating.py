@@ -30,14 +30,15 @@ def layers(folder: str | Path = "layers") -> tuple[Path, list[str]]:
 
 
 def status(store: Place) -> list[store_status.Line]:
-    """What is done, stale or failed."""
+    """List what is done, stale or failed."""
     return list(store_status.status(Store(store)))
 
 
 def diff(store: Place, old: str | None = None, new: str | None = None) -> Changes:
-    """What changed. By default, from the release before to the current one."""
+    """Find what changed. By default, that is from the release before to the current one."""
     after = Store(store).release(new)
-    return changes(after.store.release(old) if old else after.store.before(after), after)
+    before = after.store.release(old) if old else after.store.before(after)
+    return changes(before, after)
 
 
 def prune(store: Place, keep: int, with_runs: bool = False, dry_run: bool = False) -> Pruning:
@@ -57,11 +58,15 @@ def promote(
     spark: "SparkSession | None" = None,
 ) -> Release:
     """Make a release current, though `refresh` held it. It first gets the photos that it lacks."""
-    with job(opened := Store(store), "promote") as this:
-        seen, chosen = opened.pointer(), _undamaged(opened.release(release))
+    opened = Store(store)
+    with job(opened, "promote") as this:
+        seen = opened.pointer()
+        chosen = _undamaged(opened.release(release))
         this.note(chosen)
-        if not without_photos and not (counted := _with_photos(chosen, overrides, spark)).complete:
-            raise NotNow(f"{counted.shortfall} Run this again, or add --without-photos.")
+        if not without_photos:
+            counted = _with_photos(chosen, overrides, spark)
+            if not counted.complete:
+                raise NotNow(f"{counted.shortfall} Run this again, or add --without-photos.")
         from divshift.report.card import write_card
 
         return overrule(write_card(chosen), seen)
@@ -69,13 +74,15 @@ def promote(
 
 def rollback(store: Place, release: str | None = None) -> Release:
     """Go back to the release that was current before, or to an earlier one. `refresh` then waits for a new dump."""
-    with job(opened := Store(store), "rollback") as this:
+    opened = Store(store)
+    with job(opened, "rollback") as this:
         seen = opened.pointer()
         current = seen.release or opened.release().name  # It says why there is none.
         earlier = [name for name in opened.published(seen) if name != current]
         if not earlier:
             raise InputError(f"{opened.root}: it holds no release that was current before {current}.")
-        if (chosen := opened.release(release or earlier[-1])).name not in earlier:
+        chosen = opened.release(release or earlier[-1])
+        if chosen.name not in earlier:
             raise InputError(f"{chosen.folder}: it was not current before {current}. Use `divshift promote`.")
         this.note(chosen)
         return overrule(_undamaged(chosen), seen)

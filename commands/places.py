@@ -36,7 +36,8 @@ def submission(output: Place, store: Place, run: str, partition: str | None = No
     release, config, task = find_run(Store(store), run, of_places=True)
     rows = "partitions WHERE name = ? AND split = 'test'" if partition else "observations WHERE species_id IS NULL"
     query = f"SELECT DISTINCT {OBSERVATION_NUMBER} AS photo_id, observation_uuid FROM {rows} ORDER BY 1"
-    if (places := Database(release).frame(query, [partition] if partition else [])).is_empty():
+    places = Database(release).frame(query, [partition] if partition else [])
+    if places.is_empty():
         raise InputError(f"{store}: there are no such observations. Build with the test files, or check --partition.")
     _, predictions = Trainer(release, config).predict(task, places)
     write_submission(files.locate(output), places["observation_uuid"], predictions)
@@ -52,12 +53,14 @@ def species_range(species: str, store: Place, run: str, cell_km: float | None = 
     release, config, task = find_run(Store(store), run, of_places=True)
     if config.training.inputs == "patches":
         raise InputError(f"{run}: a map has no patches. Use a run of --recipe covariates.")
-    database, trainer = Database(release), Trainer(release, config)
+    database = Database(release)
+    trainer = Trainer(release, config)
     model = trainer.run_for(task)
     names = {
         label: name for label, name in Partitions(database, config).label_names().items() if label in model.classes
     }
-    if (label := match_species(pl.Series([species]), names).item()) not in names:
+    label = match_species(pl.Series([species]), names).item()
+    if label not in names:
         raise InputError(f"{run}: it has not learnt {species}. {suggest(species, names.values())}")
     area = area_of(database, RANGE_CELLS, cell_km)
     points = with_covariates(release, area.lattice(np.empty(0, np.int64), None).points)
@@ -73,7 +76,8 @@ def species_range(species: str, store: Place, run: str, cell_km: float | None = 
     )
     stem = release.rows_in("ranges") / f"{label}-{model.name}-{size:g}km"
     files.write_parquet(stem.with_name(f"{stem.name}.parquet"), rows.select(list(RANGES)))
-    write_geotiff(geotiff := release.report / "ranges" / f"{stem.name}.tif", rows, ["probability"], area.grid)
+    geotiff = release.report / "ranges" / f"{stem.name}.tif"
+    write_geotiff(geotiff, rows, ["probability"], area.grid)
     return Range(rows.select(list(RANGES)), write_report(database), geotiff)
 
 
@@ -89,7 +93,7 @@ def with_covariates(release: Release, points: pl.DataFrame) -> pl.DataFrame:
 
 
 def _is_like_training(database: Database, task: Task) -> pl.Expr:
-    """Whether every layer is within the range of the training places' values."""
+    """Tell whether every layer is within the range of the training places' values."""
     layers = database.release.covariates
     query = f"SELECT {', '.join([f'{OBSERVATION_NUMBER} AS photo_id', *map(identifier, layers)])} FROM observations"
     seen = database.frame(query).join(task.photos.filter(TRAIN), on="photo_id", how="semi")

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def sql(
     query: str, store: Place, release: str | None = None, output: Place | None = None, format: str | None = None
 ) -> pa.Table | None:
-    """A query's rows. With `output`, they are streamed to that file instead, as csv, json or parquet.
+    """Give a query's rows. With `output`, they are streamed to that file instead, as csv, json or parquet.
 
     With no `format`, it is that of the file's suffix, or else csv.
     """
@@ -29,5 +29,6 @@ def sql(
 
 
 def definitions(store: Place, engine: str) -> list[str]:
-    """The statements that define the tables in spark, athena or trino."""
-    return list({"spark": for_spark, "athena": for_hive, "trino": for_hive}[engine](divshift.open(store).release))
+    """Give the statements that define the tables in spark, athena or trino."""
+    definer = {"spark": for_spark, "athena": for_hive, "trino": for_hive}[engine]
+    return list(definer(divshift.open(store).release))

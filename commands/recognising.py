@@ -82,14 +82,16 @@ def predict(
     """Name the species in a folder of photos. Returns a row for each file. `at` is a latitude and a longitude."""
     photos = PhotoFolder.at(locate(folder), locate(details) if details else None)
     if at:
-        if not (abs(at[0]) <= 90 and abs(at[1]) <= 180):
-            raise InputError(f"--at {at[0]} {at[1]} is no place. Give the latitude first, in degrees.")
+        latitude, longitude = at
+        if not (abs(latitude) <= 90 and abs(longitude) <= 180):
+            raise InputError(f"--at {latitude} {longitude} is no place. Give the latitude first, in degrees.")
         photos.rows = photos.rows.with_columns(
-            pl.col("latitude").fill_null(at[0]), pl.col("longitude").fill_null(at[1])
+            pl.col("latitude").fill_null(latitude), pl.col("longitude").fill_null(longitude)
         )
     release, config, task = find_run(Store(store), run, of_places=False)
     names = Partitions(Database(release), config).label_names()
-    flagged, recogniser = listed_species(invasive, names), Recogniser(Trainer(release, config), task)
+    flagged = listed_species(invasive, names)
+    recogniser = Recogniser(Trainer(release, config), task)
     predictions = predict_folder(recogniser, photos, partial(with_covariates, release), pool)
     rows = named(predictions, recogniser.rejection.accepts, photos, names, flagged)
     if output:
@@ -105,5 +107,6 @@ def export_model(folder: Place, store: Place, run: str) -> UPath:
     """Write a run as a whole model that timm loads, with its class names. Returns the folder."""
     release, config, task = find_run(Store(store), run, of_places=False)
     names = Partitions(Database(release), config).label_names()
-    export_run(Trainer(release, config).run_for(task), config.training, names, target := locate(folder))
+    target = locate(folder)
+    export_run(Trainer(release, config).run_for(task), config.training, names, target)
     return target

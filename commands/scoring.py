@@ -12,7 +12,10 @@ def score_geolifeclef(
     partition: str | None = None,
     release: str | None = None,
 ) -> Figures:
-    """The figures by name. With no answers there are none, and the file is only validated."""
+    """Score a submission, and return the figures by name.
+
+    With no answers there are none, and the file is only validated.
+    """
     return score_submission(locate(submission), _answers(truth, store, partition, release))
 
 
@@ -25,7 +28,7 @@ def score_plantclef(
     classes: Place | None = None,
     invasive: Place | None = None,
 ) -> Figures:
-    """The same for a run file. `classes` and `invasive` are lists of species."""
+    """Score a run file as `score_geolifeclef` does a submission. `classes` and `invasive` are lists of species."""
     return score_run(locate(run_file), _answers(truth, store, partition, release), classes, invasive)
 
 

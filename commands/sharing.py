@@ -38,7 +38,8 @@ def share(
     target.check_writable()
     with job(Store(store), "share") as this:
         database = divshift.open(store, release)
-        this.note(source := database.release)
+        source = database.release
+        this.note(source)
         if source.is_shared:
             raise InputError(f"{store}: this store was made by `divshift share`. Pass it on as it is.")
         config = source.config()
@@ -113,11 +114,14 @@ def _write_results(release: Release, disclosure: Disclosure, aliases: Aliases, t
     of_left_out = pl.any_horizontal(pl.col("train", "test").is_in(sorted(disclosure.left_out)))
     for path in own_files.parquet_files(release.rows_in("results")):
         results = files.read_parquet(path)
-        if results.select((of_left_out | pl.col("recipe").str.contains(r"study\.\w+_layer")).any()).item():
+        of_another_layer = pl.col("recipe").str.contains(r"study\.\w+_layer")
+        if results.select((of_left_out | of_another_layer).any()).item():
             continue
         files.write_parquet(target.tables["results"].folder / release.name / path.name, results)
-        if (groups := release.rows_in("group_results") / path.name).exists():
+        groups = release.rows_in("group_results") / path.name
+        if groups.exists():
             files.write_bytes(target.tables["group_results"].folder / release.name / path.name, groups.read_bytes())
-        if (ranks := release.ranks / path.name).exists():
+        ranks = release.ranks / path.name
+        if ranks.exists():
             rows = aliases.apply(files.read_parquet(ranks)).sort("is_shifted", "photo_id")
             files.write_parquet(target.ranks / release.name / path.name, rows)

@@ -52,7 +52,8 @@ def train(
         benchmark, config = open_with_recipe(store, release, overrides, frozen, recipe)
         experiment = Experiment("in_domain", partition, partition, config.training.seed)
         # The labels may show that it is too small before PyTorch is even loaded.
-        if not (shortfall := Study(benchmark, config, None).pair(experiment).shortfall):
+        shortfall = Study(benchmark, config, None).pair(experiment).shortfall
+        if not shortfall:
             results = _with_a_trainer(benchmark, config).run([experiment])
             if results["run"][0]:
                 return Measured(results, Studied(benchmark, results))
@@ -117,7 +118,9 @@ def open_with_recipe(
     store: Place, release: str | None, overrides: Sequence[str], frozen: bool = False, recipe: str | None = None
 ) -> tuple[Benchmark, Config]:
     benchmark = divshift.open(store, release)
-    return benchmark, benchmark.release.config([*overrides, "training.frozen=true"] if frozen else overrides, recipe)
+    if frozen:
+        overrides = [*overrides, "training.frozen=true"]
+    return benchmark, benchmark.release.config(overrides, recipe)
 
 
 def as_a_job(store: Place, command: str) -> AbstractContextManager[object]:

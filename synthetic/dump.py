@@ -19,8 +19,13 @@ from divshift.synthetic.world import CLADE, LAND_WIDTH, NORTH, SOUTH, Floats, Wo
 CHUNK = 500_000
 DAY = np.timedelta64(1, "D")
 FIRST_SPECIES = 1_000_000
-SPECIES_PER_GENUS, GENERA_PER_FAMILY = 2, 2
-PLANTS, ANIMALS = "48460/47126", "48460/1"
+# Each number has an id for each of these kinds of taxon.
+KINDS = 4
+SPECIES, SUBSPECIES, GENUS, FAMILY = range(KINDS)
+SPECIES_PER_GENUS = 2
+GENERA_PER_FAMILY = 2
+PLANTS = "48460/47126"
+ANIMALS = "48460/1"
 LICENSES = {"CC-BY-NC": 0.8, "CC-BY": 0.1, "CC0": 0.05, "CC-BY-NC-SA": 0.03, "CC-BY-SA": 0.02}
 SYLLABLES = ["ba", "ce", "di", "fo", "gu", "la", "me", "ni", "po", "ru", "sa", "te", "vi", "xo", "zu", "ly"]
 
@@ -49,10 +54,11 @@ def write_dump(world: World, folder: Path) -> None:
 def write_archive(
     dump: Path, archive: Path, order: Sequence[str] = ("observations", "observers", "photos", "taxa")
 ) -> None:
-    """The same tables as a dated tar.gz. Gzip streams can be joined, so they are not compressed again."""
+    """Write a dump's tables as a dated tar.gz. Gzip streams can be joined, so they are not compressed again."""
     with archive.open("wb") as out:
         for table in order:
-            member, path = (tarfile.TarInfo(f"{archive.name.split('.')[0]}/{table}.csv"), dump / f"{table}.csv.gz")
+            member = tarfile.TarInfo(f"{archive.name.split('.')[0]}/{table}.csv")
+            path = dump / f"{table}.csv.gz"
             with igzip.IGzipFile(path) as text:
                 member.size = sum(map(len, read_chunks(text)))
             out.write(igzip.compress(member.tobuf()))
@@ -63,7 +69,7 @@ def write_archive(
 
 
 def taxa(world: World) -> pl.DataFrame:
-    """The coast's species, each with a subspecies. The rest is filler, a third of it plants."""
+    """Make the coast's species, each with a subspecies. The rest is filler, a third of it plants."""
     species = np.arange(max(world.taxa // 4, world.species + 12))
     tree = pl.DataFrame({"n": species}).with_columns(
         genus=pl.col("n") // SPECIES_PER_GENUS, family=pl.col("n") // (SPECIES_PER_GENUS * GENERA_PER_FAMILY)
@@ -72,12 +78,13 @@ def taxa(world: World) -> pl.DataFrame:
     lineage = [
         pl.when(is_plant).then(pl.lit(f"{PLANTS}/{CLADE}/47125/47124")).otherwise(pl.lit(f"{ANIMALS}/47120/47158"))
     ]
-    genus, epithet = _word("genus", "a").str.to_titlecase(), _word("n", "is")
+    genus = _word("genus", "a").str.to_titlecase()
+    epithet = _word("n", "is")
     ranks = [
-        ("family", 30, _taxon_id(pl.col("family"), 3), _word("family", "aceae").str.to_titlecase()),
-        ("genus", 20, _taxon_id(pl.col("genus"), 2), genus),
-        ("species", 10, _taxon_id(pl.col("n"), 0), pl.format("{} {}", genus, epithet)),
-        ("subspecies", 5, _taxon_id(pl.col("n"), 1), pl.format("{} {} minor", genus, epithet)),
+        ("family", 30, _taxon_id(pl.col("family"), FAMILY), _word("family", "aceae").str.to_titlecase()),
+        ("genus", 20, _taxon_id(pl.col("genus"), GENUS), genus),
+        ("species", 10, _taxon_id(pl.col("n"), SPECIES), pl.format("{} {}", genus, epithet)),
+        ("subspecies", 5, _taxon_id(pl.col("n"), SUBSPECIES), pl.format("{} {} minor", genus, epithet)),
     ]
     root = {"taxon_id": CLADE, "ancestry": PLANTS, "rank_level": 60, "rank": "phylum", "name": "Tracheophyta"}
     tables = [pl.DataFrame([root])]
@@ -97,7 +104,7 @@ def observers(world: World) -> pl.DataFrame:
 
 
 def chunks(world: World) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-    """Observations, each time with their photos."""
+    """Yield the observations a chunk at a time, each chunk with its photos."""
     first_photo = 1
     for start in range(0, world.observations, CHUNK):
         random = world.random(1, start)
@@ -108,9 +115,10 @@ def chunks(world: World) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
 
 
 def species_number(taxon_id: pl.Expr) -> pl.Expr:
-    """Which species a taxon shows. For a genus, its first."""
-    number, kind = (taxon_id - FIRST_SPECIES) // 4, (taxon_id - FIRST_SPECIES) % 4
-    return pl.when(kind == 2).then(number * SPECIES_PER_GENUS).otherwise(number)
+    """Say which species a taxon shows. A genus shows its first."""
+    number = (taxon_id - FIRST_SPECIES) // KINDS
+    kind = (taxon_id - FIRST_SPECIES) % KINDS
+    return pl.when(kind == GENUS).then(number * SPECIES_PER_GENUS).otherwise(number)
 
 
 def _observations(world: World, random: np.random.Generator, count: int) -> pl.DataFrame:
@@ -122,14 +130,19 @@ def _observations(world: World, random: np.random.Generator, count: int) -> pl.D
 
     outing = np.cumsum(random.random(count) < 0.4)
     outings = int(outing[-1]) + 1
-    longitude, latitude = (axis[outing] + random.normal(0, 0.005, count) for axis in _places(world, random, outings))
+    outing_longitudes, outing_latitudes = _places(world, random, outings)
+    longitude = outing_longitudes[outing] + random.normal(0, 0.005, count)
+    latitude = outing_latitudes[outing] + random.normal(0, 0.005, count)
     # The commonest species changes along the coast.
-    species = (_long_tail(random, world.species, count) + (latitude - SOUTH) * world.species // 150) % world.species
+    shift = (latitude - SOUTH) * world.species // 150
+    species = (_long_tail(random, world.species, count) + shift) % world.species
     other = random.integers(_last_plant(world) + 5, max(world.taxa // 4, world.species + 12), count)
     number = np.where(flawed(0.6), other, species).astype(np.int64)
-    kind = random.choice(3, count, p=[0.86, 0.04, 0.1])
-    taxon = _taxon_id(np.where(kind == 2, number // SPECIES_PER_GENUS, number), kind)
-    grade = np.where(flawed(0.1), 2, (kind == 2) | (random.random(count) < 0.25))
+    kind = random.choice([SPECIES, SUBSPECIES, GENUS], count, p=[0.86, 0.04, 0.1])
+    taxon = _taxon_id(np.where(kind == GENUS, number // SPECIES_PER_GENUS, number), kind)
+    is_casual = flawed(0.1)
+    needs_id = (kind == GENUS) | (random.random(count) < 0.25)
+    grade = np.where(is_casual, 2, needs_id)  # Its place among research, needs_id and casual.
     accuracy = np.where(flawed(0.3), 120 + _long_tail(random, 30_000, count), 2 + _long_tail(random, 100, count))
     unplaced = flawed(0.01)
     return pl.DataFrame(
@@ -171,17 +184,14 @@ def _days(world: World, random: np.random.Generator, count: int) -> NDArray[np.d
     to_weekend = ~np.is_busday(days + 2 * DAY) & (random.random(count) < 0.4)
     days = np.where(to_weekend, days + 2 * DAY, days)
     challenges = np.array(["2019-04-26", "2020-04-24", "2021-04-30", "2022-04-29", "2023-04-28"], "datetime64[D]")
-    days = np.where(
-        random.random(count) < world.challenge_share,
-        random.choice(challenges, count) + DAY * random.integers(0, 4, count),
-        days,
-    )
-    outside = np.where(
-        random.random(count) < 0.2,
-        between(date(2008, 1, 1), date(2018, 12, 31)),
-        between(date(2024, 1, 1), date(2026, 11, 1)),
-    )
-    return np.where(random.random(count) < 0.55 * world.flaws, outside, days)
+    in_challenge = random.random(count) < world.challenge_share
+    challenge_days = random.choice(challenges, count) + DAY * random.integers(0, 4, count)
+    days = np.where(in_challenge, challenge_days, days)
+    is_early = random.random(count) < 0.2
+    early_days = between(date(2008, 1, 1), date(2018, 12, 31))
+    late_days = between(date(2024, 1, 1), date(2026, 11, 1))
+    is_outside = random.random(count) < 0.55 * world.flaws
+    return np.where(is_outside, np.where(is_early, early_days, late_days), days)
 
 
 def _photos(observations: pl.DataFrame, random: np.random.Generator, first_id: int) -> pl.DataFrame:
@@ -204,7 +214,7 @@ def _photos(observations: pl.DataFrame, random: np.random.Generator, first_id: i
 
 
 def _long_tail(random: np.random.Generator, kinds: int, count: int) -> Integers:
-    """Numbers below `kinds`, where the nth is about as common as 1 / (n + head)."""
+    """Draw numbers below `kinds`, where the nth is about as common as 1 / (n + head)."""
     head = 1 + kinds**0.35
     return (head * ((1 + kinds / head) ** random.random(count) - 1)).astype(np.int64)
 
@@ -222,11 +232,11 @@ def _last_plant(world: World) -> int:
 
 
 def _taxon_id(number: Any, kind: int | Integers) -> Any:
-    return FIRST_SPECIES + 4 * number + kind
+    return FIRST_SPECIES + KINDS * number + kind
 
 
 def _word(number: str, ending: str) -> pl.Expr:
-    """A Latin-sounding word that only this number has."""
+    """Make a Latin-sounding word that only this number has."""
     places = [(pl.col(number) // 16**place % 16 + 5 * place) % 16 for place in range(5)]
     syllables = [place.replace_strict(range(16), SYLLABLES) for place in places]
     longer = [pl.when(pl.col(number) >= 16**place).then(syllables[place]) for place in range(2, 5)]

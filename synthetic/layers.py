@@ -20,7 +20,8 @@ from divshift.synthetic.world import LAND_WIDTH, NORTH, SOUTH, Floats, World, co
 
 EQUAL_AREA = "+proj=laea +lat_0=45 +lon_0=-100 +R=6370997 +units=m"
 MOLLWEIDE = "ESRI:54009"
-WEST, EAST = -160.0, -94.0
+WEST = -160.0
+EAST = -94.0
 MOSAIC_TILE_PIXELS = 10_240
 
 Field = Callable[[Floats, Floats], NDArray[Any]]
@@ -56,17 +57,16 @@ def write_polygons(path: Path, polygons: Any, crs: str | None, **fields: Any) ->
 
 
 def _strip(south: float, north: float, near: float, far: float, points: int) -> shapely.Polygon:
-    """The land between two latitudes, and between two distances from the coast."""
+    """Outline the land between two latitudes, and between two distances from the coast."""
     latitudes = np.linspace(south, north, points)
-    west, east = (np.column_stack([coast(latitudes) + inland, latitudes]) for inland in (near, far))
+    west = np.column_stack([coast(latitudes) + near, latitudes])
+    east = np.column_stack([coast(latitudes) + far, latitudes])
     return shapely.Polygon(np.concatenate([west, east[::-1]]))
 
 
 def _write_regions(world: World, path: Path) -> None:
-    borders, points = (
-        np.linspace(SOUTH, NORTH, world.regions + 1),
-        max(world.polygon_vertices // 40 // world.regions, 200),
-    )
+    borders = np.linspace(SOUTH, NORTH, world.regions + 1)
+    points = max(world.polygon_vertices // 40 // world.regions, 200)
     spans = list(pairwise(borders))
     kept = [_strip(south, north, 0, LAND_WIDTH, points) for south, north in spans]
     inland = [_strip(south, north, LAND_WIDTH, 2 * LAND_WIDTH, points) for south, north in spans]
@@ -74,15 +74,14 @@ def _write_regions(world: World, path: Path) -> None:
 
 
 def _write_ecoregions(world: World, path: Path) -> None:
-    """Cells with winding borders, in a projection that has no EPSG code."""
+    """Write Voronoi cells with winding borders, in a projection that has no EPSG code."""
     project = Transformer.from_crs("EPSG:4326", EQUAL_AREA, always_xy=True).transform
     land = _strip(SOUTH, NORTH, 0, 2 * LAND_WIDTH, max(world.polygon_vertices // 20, 500))
     land = shapely.transform(land.segmentize(0.1), project, interleaved=False)
     random = world.random(3)
     latitudes = np.sort(random.uniform(SOUTH, NORTH, world.ecoregions))
-    seeds = shapely.multipoints(
-        np.column_stack(project(coast(latitudes) + random.uniform(0, 2 * LAND_WIDTH, len(latitudes)), latitudes))
-    )
+    longitudes = coast(latitudes) + random.uniform(0, 2 * LAND_WIDTH, len(latitudes))
+    seeds = shapely.multipoints(np.column_stack(project(longitudes, latitudes)))
     cells = shapely.get_parts(shapely.voronoi_polygons(seeds, extend_to=land, ordered=True))
     cells = shapely.intersection(cells, land.simplify(20_000).buffer(150_000, quad_segs=1))
     cells = shapely.segmentize(cells, shapely.length(cells).sum() / world.polygon_vertices)
@@ -112,14 +111,19 @@ def _write_raster(path: Path, field: Field, bounds: tuple[float, ...] | None = N
         columns = window.col_off + np.arange(window.width)
         for top in range(window.row_off, window.row_off + window.height, 512):
             rows = np.arange(top, min(top + 512, window.row_off + window.height))
-            x, y = (raster.transform * (columns + 0.5, 0))[0], (raster.transform * (0, rows + 0.5))[1]
+            x, _ = raster.transform * (columns + 0.5, 0)
+            _, y = raster.transform * (0, rows + 0.5)
             values = field(x[None, :], y[:, None]).astype(profile["dtype"])
             raster.write(values, 1, window=Window(window.col_off, top, window.width, len(rows)))
 
 
 def _write_climate(world: World, number: int, path: Path) -> None:
-    """Like WorldClim: the whole globe, in strips of one row, with noisy values and other continents in each row."""
-    random, cell = world.random(4, number), 360 / world.climate_width
+    """Write a raster like WorldClim's.
+
+    It covers the whole globe, in strips of one row, with noisy values and other continents in each row.
+    """
+    random = world.random(4, number)
+    cell = 360 / world.climate_width
 
     def climate(x: Floats, y: Floats) -> NDArray[Any]:
         values = 38 - 0.62 * y + number * 3 * np.sin(x / 2) * np.cos(y * number / 3)
@@ -157,10 +161,11 @@ def _write_footprint(world: World, path: Path) -> None:
 
 
 def _write_land_cover(world: World, path: Path) -> None:
-    """A mosaic of copies of one tile. Class 0 is water."""
+    """Write a mosaic of copies of one tile. Class 0 is water."""
     cell = world.land_cover_m / 111_000
     side = min(MOSAIC_TILE_PIXELS, round(24 / cell))
-    across, down = math.ceil((EAST - WEST) / cell / side), math.ceil((NORTH - SOUTH + 2) / cell / side)
+    across = math.ceil((EAST - WEST) / cell / side)
+    down = math.ceil((NORTH - SOUTH + 2) / cell / side)
     random = world.random(5)
 
     def classes(x: Floats, y: Floats) -> NDArray[Any]:

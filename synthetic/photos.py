@@ -26,12 +26,21 @@ def write_photos(world: World, bucket: Path, side: int = 72) -> None:
 
 
 def draw_flower(species: int, snow: float, side: int, random: np.random.Generator) -> bytes:
-    """A JPEG. The species sets the colour and the petals, and `snow` whitens the scene: a shift in looks."""
-    y, x = np.linspace(-0.75, 0.75, side * 3 // 4)[:, None], np.linspace(-1, 1, side)
-    x, y = x - random.normal(0, 0.1), y - random.normal(0, 0.1)
-    petals = np.cos((3 + species % 4 * 2) * (np.arctan2(y, x) + random.uniform(0, 7)))
+    """Draw a flower as a JPEG.
+
+    The species sets the colour and the petals, and `snow` whitens the scene: a shift in looks.
+    """
+    y = np.linspace(-0.75, 0.75, side * 3 // 4)[:, None]
+    x = np.linspace(-1, 1, side)
+    x = x - random.normal(0, 0.1)
+    y = y - random.normal(0, 0.1)
+    petal_count = 3 + species % 4 * 2
+    angle = np.arctan2(y, x) + random.uniform(0, 7)
+    petals = np.cos(petal_count * angle)
     flower = np.hypot(x, y) < random.uniform(0.3, 0.5) * (1 + 0.4 * petals)
-    colour = colorsys.hsv_to_rgb((species * 0.618 + random.normal(0, 0.025)) % 1, 0.85, 0.95)
+    # Steps of the golden ratio keep the species' hues apart.
+    hue = (species * 0.618 + random.normal(0, 0.025)) % 1
+    colour = colorsys.hsv_to_rgb(hue, 0.85, 0.95)
     ground = np.array([0.2, 0.33, 0.15]) + random.normal(0, 0.06, (*flower.shape, 1))
     scene = np.where(flower[..., None], colour, ground) * (1 - 0.85 * snow) + 0.85 * snow
     return simplejpeg.encode_jpeg((scene.clip(0, 1) * 255).astype(np.uint8), quality=85)

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-SOUTH, NORTH = 23.0, 70.0
+SOUTH = 23.0
+NORTH = 70.0
 LAND_WIDTH = 14.0  # Degrees of longitude from the coast to the last kept region's eastern border.
 CLADE = 211194
 
@@ -37,7 +38,7 @@ class World:
 
     @property
     def region_codes(self) -> list[str]:
-        """From south to north. XX is reserved for private use, so no real place has these."""
+        """List the regions from south to north. XX is reserved for private use, so no real place has these."""
         return [f"XX-{number:02}" for number in range(1, self.regions + 1)]
 
     def random(self, *purpose: int) -> np.random.Generator:
@@ -45,6 +46,6 @@ class World:
 
 
 def coast(latitudes: Floats) -> Floats:
-    """The longitude of the shore, which has inlets at every scale."""
+    """Give the longitude of the shore, which has inlets at every scale."""
     inlets = sum(0.6 / 2.2**octave * np.sin(latitudes * 1.3 * 2.7**octave + octave) for octave in range(7))
     return np.asarray(-110 - (latitudes - SOUTH) + inlets, float)

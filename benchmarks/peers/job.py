@@ -46,7 +46,8 @@ class Job:
 
     def row_filter(self, regions: geopandas.GeoDataFrame) -> str:
         """A condition in SQL, which also drops what is outside the kept regions' box."""
-        filters, (west, south, east, north) = self.config.filters, self.box(regions)
+        filters = self.config.filters
+        west, south, east, north = self.box(regions)
         return f"""
             quality_grade IN {tuple(filters.grades)} AND positional_accuracy < {filters.max_accuracy_m}
             AND longitude BETWEEN {west} AND {east} AND latitude BETWEEN {south} AND {north}

@@ -65,7 +65,8 @@ def polygon_values(points: pd.DataFrame, polygons: geopandas.GeoDataFrame, snap_
         return pd.concat([inside, least(lines, line[near], rest.index[point[near]])])
 
     lines = borders(polygons)
-    tree, ordered = shapely.STRtree(lines.geometry.values), points.sort_values("latitude")
+    tree = shapely.STRtree(lines.geometry.values)
+    ordered = points.sort_values("latitude")
     parts = np.array_split(np.arange(len(points)), os.cpu_count())
     return points.join(pd.concat(pool.map(chunk, (ordered.iloc[part] for part in parts))).astype(object))
 
@@ -78,10 +79,13 @@ def sample(path: Path, points: pd.DataFrame) -> pd.Series:
         height, width = raster.block_shapes[0]
         height, width = (16, width) if height == 1 else (512, 512)
         blocks = rows // height * raster.width + columns // width
-        order, values = np.argsort(blocks), np.zeros(len(points), raster.dtypes[0])
+        order = np.argsort(blocks)
+        values = np.zeros(len(points), raster.dtypes[0])
         for group in np.split(order, np.flatnonzero(np.diff(blocks[order])) + 1):
-            top, left = rows[group].min(), columns[group].min()
-            down, across = rows[group] - top, columns[group] - left
+            top = rows[group].min()
+            left = columns[group].min()
+            down = rows[group] - top
+            across = columns[group] - left
             values[group] = raster.read(1, window=Window(left, top, across.max() + 1, down.max() + 1))[down, across]
         return pd.Series(values, points.index).mask(values == np.float32(raster.nodata))
 
@@ -92,7 +96,9 @@ def connect() -> duckdb.DuckDBPyConnection:
 
 
 def build(job: Job) -> None:
-    filters, regions, database = job.config.filters, job.regions(), connect()
+    filters = job.config.filters
+    regions = job.regions()
+    database = connect()
     in_clade = f"contains('/' || ancestry || '/' || taxon_id || '/', '/{filters.taxon}/')"
     plants = "AND taxon_id IN (SELECT taxon_id FROM taxa)" * job.dump.is_dir()
     queries = {

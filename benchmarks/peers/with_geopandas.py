@@ -19,7 +19,8 @@ VERTEX_M = 50
 def nearest_line(path: Path, points: pl.DataFrame) -> np.ndarray:
     """What `sjoin_nearest` does, in the file's projection, without its frames and on every core."""
     roads = geopandas.read_file(path, use_arrow=True)
-    tree, places = shapely.STRtree(roads.geometry.array), _projected(points, roads.crs)
+    tree = shapely.STRtree(roads.geometry.array)
+    places = _projected(points, roads.crs)
 
     def nearest(some: np.ndarray) -> np.ndarray:
         return tree.query_nearest(shapely.points(some), return_distance=True, all_matches=False)[1]

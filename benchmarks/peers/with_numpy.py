@@ -10,14 +10,17 @@ import pyarrow.parquet as pq
 from scipy import sparse
 from sklearn.metrics import recall_score
 
-RESAMPLES, BLOCK, TOP = 2000, 100, (1, 5, 30)
+RESAMPLES = 2000
+BLOCK = 100
+TOP = (1, 5, 30)
 
 
 def tallies(path: Path, classes: int, random: np.random.Generator) -> dict[str, np.ndarray]:
     """For each grouping: photos and the hits at each K, by group, by resample. The first resample is the data."""
     table = pq.read_table(path)
     listed = table["classes"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
-    label, outing = table["label"].to_numpy(), pd.factorize(table["outing"].to_numpy())[0]
+    label = table["label"].to_numpy()
+    outing = pd.factorize(table["outing"].to_numpy())[0]
     found = listed == label[:, None]
     counted = [np.ones(len(label), bool), *(found[:, :k].any(axis=1) for k in TOP)]
     groups = {name: table[name].to_numpy().astype(int) for name in ("label", "land_use", "ecoregion")}
@@ -45,13 +48,16 @@ def accuracy(tally: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """By K and resample, with the groups and weights held fixed."""
     photos = tally[0, :, 0].astype(float)
     weights = weights * (photos > 0) / (weights * (photos > 0)).sum()
-    rates, scale = tally[1:, :, 0] / np.maximum(photos, 1), weights / np.maximum(photos, 1)
+    rates = tally[1:, :, 0] / np.maximum(photos, 1)
+    scale = weights / np.maximum(photos, 1)
     errors = scale.astype(np.float32) @ tally[1:] - (rates * scale).astype(np.float32) @ tally[0]
     return (rates @ weights)[:, None] + errors - errors[:, :1]
 
 
 def main(folder: Path) -> None:
-    trained, random, diffs = np.bincount(pq.read_table(folder / "trained")["label"]), np.random.default_rng(0), {}
+    trained = np.bincount(pq.read_table(folder / "trained")["label"])
+    random = np.random.default_rng(0)
+    diffs = {}
     sides = [tallies(folder / side, len(trained), random) for side in ("in_domain", "shifted")]
     bands = {"frequent": trained > 300, "common": (trained >= 50) & (trained <= 300), "rare": trained < 50}
     for metric in ("obs", "spec", "wgt", "luc", "eco", *bands):

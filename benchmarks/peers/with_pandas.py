@@ -25,7 +25,9 @@ def polygon_values(points: geopandas.GeoDataFrame, polygons: geopandas.GeoDataFr
 
 
 def build(job: Job) -> None:
-    filters, regions, snap_m = job.config.filters, job.regions(), job.config.regions.snap_m
+    filters = job.config.filters
+    regions = job.regions()
+    snap_m = job.config.regions.snap_m
     taxa = pd.concat(chunks(job, "taxa", usecols=["taxon_id", "ancestry", "rank_level"]))
     taxa["lineage"] = "/" + taxa.ancestry + "/" + taxa.taxon_id.astype(str) + "/"
     taxa = taxa[taxa.lineage.str.contains(f"/{filters.taxon}/", regex=False)].set_index("taxon_id")
@@ -61,7 +63,8 @@ def build(job: Job) -> None:
             rows[name] = pd.Series(values, rows.index).mask(values == np.float32(raster.nodata))
     pd.DataFrame(rows.drop(columns="geometry")).to_parquet(job.output / "observations/all.parquet", index=False)
 
-    wanted, columns = pd.Index(rows.observation_uuid), ["photo_id", "observation_uuid", "extension", "license"]
+    wanted = pd.Index(rows.observation_uuid)
+    columns = ["photo_id", "observation_uuid", "extension", "license"]
     photos = pd.concat(
         chunk[wanted.get_indexer(chunk.observation_uuid) >= 0]
         for chunk in chunks(job, "photos", usecols=[*columns, "observer_id"])

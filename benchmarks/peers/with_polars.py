@@ -14,7 +14,8 @@ from isal import igzip
 from benchmarks.peers.job import Job
 from benchmarks.peers.with_duckdb import TYPES, connect, finish
 
-BLOCK_BYTES, HASH_BITS = 16 << 20, 28
+BLOCK_BYTES = 16 << 20
+HASH_BITS = 28
 DTYPES = {"VARCHAR": pl.String, "BIGINT": pl.Int64, "INT": pl.Int32, "DOUBLE": pl.Float64, "DATE": pl.Date}
 
 
@@ -49,7 +50,9 @@ def bit(uuids: pl.Series) -> np.ndarray:
 
 
 def build(job: Job) -> None:
-    regions, found, wanted = job.regions(), {}, np.zeros(1 << HASH_BITS, bool)
+    regions = job.regions()
+    found = {}
+    wanted = np.zeros(1 << HASH_BITS, bool)
     passes = pl.sql_expr(job.row_filter(regions).replace("year(observed_on)", "extract(year FROM observed_on)"))
     in_clade = pl.format("/{}/{}/", "ancestry", "taxon_id").str.contains(f"/{job.config.filters.taxon}/", literal=True)
 

@@ -47,7 +47,8 @@ def projected(points: DataFrame, crs: object, *others: str) -> DataFrame:
 
 
 def polygon_values(points: DataFrame, pieces: DataFrame, snap_m: float) -> DataFrame:
-    names, pieces = [name for name in pieces.columns if name != "piece"], F.broadcast(pieces)
+    names = [name for name in pieces.columns if name != "piece"]
+    pieces = F.broadcast(pieces)
     places = (
         projected(points, MERCATOR, "latitude").withColumn("point", F.expr("ST_Point(at.x, at.y)")).localCheckpoint()
     )
@@ -90,12 +91,15 @@ def write_tiles(points: DataFrame, rasters: dict[str, Path], folder: Path) -> No
 
 
 def raster_values(points: DataFrame, rasters: dict[str, Path], folder: Path) -> DataFrame:
-    values, placed = [], {}
+    values = []
+    placed = {}
     for name, path in rasters.items():
         with rasterio.open(path) as raster:
-            crs, grid = raster.crs.to_wkt(), raster.transform
+            crs = raster.crs.to_wkt()
+            grid = raster.transform
         if (crs, grid) not in placed:
-            row, column = (F.col("at.y") - grid.f) / grid.e / TILE, (F.col("at.x") - grid.c) / grid.a / TILE
+            row = (F.col("at.y") - grid.f) / grid.e / TILE
+            column = (F.col("at.x") - grid.c) / grid.a / TILE
             cells = projected(points, crs).withColumns({"row": F.floor(row), "column": F.floor(column)})
             placed[crs, grid] = cells.localCheckpoint()
         tiles = points.sparkSession.read.parquet(str(folder / f"{name}.parquet"))
@@ -113,7 +117,10 @@ def raster_values(points: DataFrame, rasters: dict[str, Path], folder: Path) -> 
 
 
 def build(job: Job) -> None:
-    spark, filters, regions, snap_m = session(), job.config.filters, job.regions(), job.config.regions.snap_m
+    spark = session()
+    filters = job.config.filters
+    regions = job.regions()
+    snap_m = job.config.regions.snap_m
     for table, types in TYPES.items():
         rows = spark.read.csv(
             f"{job.dump}/{table}.csv.gz", types.replace("VARCHAR", "STRING"), "\t", quote="", header=True

@@ -46,7 +46,8 @@ class Uint8Files(Files):
             [v2.RandomResizedCrop(size, (0.35, 1), antialias=True), v2.RandomHorizontalFlip()] if augmented else steps
         )
         floats = [v2.ToDtype(torch.float32, scale=True), v2.Normalize(NORMALISE.mean, NORMALISE.std, inplace=True)]
-        self.photos, self.transform = photos, v2.Compose([*steps, *floats] if normalised else steps)
+        self.photos = photos
+        self.transform = v2.Compose([*steps, *floats] if normalised else steps)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
         path, target = self.photos[index]
@@ -63,7 +64,8 @@ def train_and_test(splits: dict[str, Files], classes: int, recipe: Training, wor
     layout = torch.channels_last if tuned else torch.contiguous_format
     model = timm.create_model(recipe.model, recipe.pretrained, num_classes=classes).to(device, memory_format=layout)
     trainable = torch.compile(model, mode="reduce-overhead") if tuned and recipe.compile else model
-    optimiser, best = torch.optim.SGD(model.parameters(), recipe.learning_rate, fused=tuned), (-1.0, {})
+    optimiser = torch.optim.SGD(model.parameters(), recipe.learning_rate, fused=tuned)
+    best = (-1.0, {})
     mean, deviation = (
         255 * torch.tensor(each, device=device)[:, None, None] for each in (NORMALISE.mean, NORMALISE.std)
     )
