@@ -74,5 +74,5 @@ def load_with_remedies(path: Place, overrides: Sequence[str]) -> Config:
     if config.study.remedies:  # A release keeps its config, so a slip is best found now.
         from divshift.stats.remedies.registry import chosen_remedies
 
-        chosen_remedies(config)
+        chosen_remedies(config.study, config.training)
     return config

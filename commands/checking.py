@@ -37,7 +37,7 @@ def _check(path: Place, overrides: Sequence[str]) -> Iterator[str]:
         can_start = True
     with problems:
         config = load_config(path, overrides)
-        chosen_remedies(config)
+        chosen_remedies(config.study, config.training)
         yield f"Config {path}"
     if config:
         with problems:

@@ -79,7 +79,8 @@ def study(
             experiments = [each for each in plan_study(config, biases) if each.seed == config.training.seed]
             results = Study(benchmark, config, None).run(experiments)
         else:
-            experiments = list(plan_study(config, biases, chosen_remedies(config, not benchmark.release.is_shared)))
+            remedies = chosen_remedies(config.study, config.training, not benchmark.release.is_shared)
+            experiments = list(plan_study(config, biases, remedies))
             results = _with_a_trainer(benchmark, config).run(experiments)
         studied = Studied(benchmark, results)
         return Measured(results, studied, write_report(benchmark, studied.recipe) if leads() else None)

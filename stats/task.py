@@ -21,6 +21,13 @@ class Loss:
 
 
 @dataclass(frozen=True)
+class BuiltInLoss:
+    """Asks by name for one of the losses in `training/remedies/`, so that a remedy needs no PyTorch to be listed."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class Task:
     """What a model is to learn from."""
 
@@ -29,7 +36,7 @@ class Task:
     seed: int
     balanced: bool = False
     run: str | None = None  # A finished run that was asked for by name.
-    loss: Loss | None = None
+    loss: Loss | BuiltInLoss | None = None
     unlabelled: pl.DataFrame | None = None
 
 
@@ -39,14 +46,14 @@ class Predictor(Protocol):
 
     @property
     def identity(self) -> object:
-        """All that decides its predictions, apart from the task."""
+        """It holds all that decides the predictions, apart from the task."""
 
     @property
     def guesses(self) -> int:
-        """How many classes it lists for a photo, if it knows as many."""
+        """It lists this many classes for a photo, if it knows as many."""
 
     def predict(self, task: Task, photos: pl.DataFrame) -> tuple[str, pl.DataFrame]:
-        """The name of the run, and its `classes` and `scores` for each `photo_id`. The lists are cut."""
+        """Give the name of the run, and its `classes` and `scores` for each `photo_id`. The lists are cut."""
 
 
 class Model(Predictor, Protocol):
@@ -54,10 +61,10 @@ class Model(Predictor, Protocol):
 
     @property
     def of_places(self) -> "Model":
-        """The model that gives a prior."""
+        """This is the model of places that gives it a prior."""
 
     def read(self, task: Task, photos: pl.DataFrame, reading: Reading) -> pl.DataFrame:
         """Score the photos anew, and put together what `reading` keeps of each block."""
 
     def at_observations(self, task: Task, photos: pl.DataFrame) -> ScoresAt:
-        """For a model of places. `photos` has the `observation` of each `photo_id`."""
+        """Give a model of places' scores by photo. `photos` has the `observation` of each `photo_id`."""

@@ -48,7 +48,7 @@ def fit(run: Run, learner: Learner, machine: Machine) -> None:
     validation = learner.prepare(run.validation, reused=True)
     unlabelled = None if run.unlabelled is None else learner.prepare(run.unlabelled, reused=True)
     model = learner.model
-    loss_of = run.task.loss.of_batch if run.task.loss else _plain_cross_entropy
+    loss_of = run.loss.of_batch if run.loss else _plain_cross_entropy
     trainable = machine.for_training(model)
     with progress.step(f"Training on {run.task.title}", minor=True) as step, using_threads(learner.threads):
         for epoch in range(len(run.history) + 1, run.epochs + 1):

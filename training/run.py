@@ -23,6 +23,7 @@ from divshift.store import Release, Store, own_files
 from divshift.store.markers import write_marker
 from divshift.store.schemas import EPOCHS
 from divshift.training.data.stream import content_digest
+from divshift.training.remedies.registry import loss_for
 
 TASK_COLUMNS = ["photo_id", "observation", "species_id", "label", "split"]
 LOSS = "loss"  # Its state is kept beside the optimiser's.
@@ -40,7 +41,8 @@ class Run:
         self.epochs = config.training.head_epochs if config.training.frozen else config.training.epochs
         self.classes = task.photos.filter(TRAIN)["label"].unique().sort()
         targets = self.classes.to_frame().with_row_index("target")
-        group = pl.col(task.loss.group).rank("dense").fill_null(0) if task.loss and task.loss.group else pl.lit(0)
+        self.loss = loss = loss_for(task)
+        group = pl.col(loss.group).rank("dense").fill_null(0) if loss and loss.group else pl.lit(0)
         known = task.photos.select("photo_id", "label", "split", group=group.cast(pl.Int32))
         known = known.join(targets, on="label", maintain_order="left")
         self.train = known.filter(TRAIN)
@@ -51,12 +53,12 @@ class Run:
             "seed": task.seed,
             "class_balanced": task.balanced,
         }
-        if task.loss:
-            self.identity["loss"] = [task.loss.name, content_digest(known, ["photo_id", "group"])]
-        self.unlabelled = task.unlabelled if task.loss and task.loss.takes_unlabelled else None
+        if loss:
+            self.identity["loss"] = [loss.name, content_digest(known, ["photo_id", "group"])]
+        self.unlabelled = task.unlabelled if loss and loss.takes_unlabelled else None
         if self.unlabelled is not None:
             self.identity["unlabelled"] = content_digest(self.unlabelled, ["photo_id"])
-        self.loss_state = task.loss.state if task.loss else {}
+        self.loss_state = loss.state if loss else {}
         self.listed = TOP_CLASSES_AT_A_PLACE if config.training.of_places else TOP_CLASSES
         self.chosen_by_top = config.training.judged_top(len(self.classes))
         self.name = task.run or digest(self.identity)

@@ -1,7 +1,6 @@
 """Logit adjustment: a model that expects every species equally often, as far as the shifted side seems to."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,7 +11,7 @@ from divshift.config import Config
 from divshift.query.partitions import TRAIN
 from divshift.stats.calibration import MIN_CALIBRATION_PHOTOS, fit_temperature, log_scores, matrix, ranked_again
 from divshift.stats.remedies.remedy import Adjustment, Fitted, Remedy
-from divshift.stats.task import Loss, Task
+from divshift.stats.task import BuiltInLoss, Task
 from divshift.stats.whole_scores import WholeScores
 
 TAUS = np.linspace(0, 1, 101)
@@ -31,16 +30,8 @@ class LogitAdjusted(Remedy):
         tau = config.study.logit_tau
         return LogitAdjusted(tau, uses_unlabelled=tau is None and not config.training.of_places)
 
-    def loss(self, task: Task) -> Loss:
-        import torch
-
-        def of_batch(logits: Any, targets: Any, groups: Any) -> Any:
-            # The frequencies stand in for what the model would otherwise learn of them.
-            state["prior"] = state["prior"].to(logits.device)
-            return torch.nn.functional.cross_entropy(logits + state["prior"], targets)
-
-        state = {"prior": torch.from_numpy(Frequencies(task).logs).float()}
-        return Loss(self.name, of_batch)
+    def loss(self, task: Task) -> BuiltInLoss:
+        return BuiltInLoss(self.name)
 
     def adjustment(self, fitted: Fitted) -> Adjustment:
         frequencies = Frequencies(fitted.task)
@@ -52,12 +43,14 @@ class LogitAdjusted(Remedy):
 
 
 class Frequencies:
+    """The sorted labels of a task, and the log of each one's share of the training photos."""
+
     def __init__(self, task: Task) -> None:
         self.labels, counts = np.unique(task.photos.filter(TRAIN)["label"], return_counts=True)
         self.logs = np.log(counts / counts.sum())
 
     def restore(self, predictions: pl.DataFrame) -> pl.DataFrame:
-        """The chances among the listed classes, for a model that expects the mix that it trained on."""
+        """Give the chances among the listed classes, for a model that expects the mix that it trained on."""
         if predictions.is_empty():
             return predictions
         listed = self.logs[np.searchsorted(self.labels, matrix(predictions["classes"]))]
@@ -65,7 +58,7 @@ class Frequencies:
 
 
 def _likeliest_tau(fitted: Fitted, frequencies: Frequencies) -> float:
-    """That which best explains the scores of the unlabelled photos. With too few of them, the usual 1."""
+    """Estimate tau by maximum likelihood on the unlabelled photos' scores. With too few of them, it is the usual 1."""
     task = fitted.task
     if task.unlabelled is None or len(task.unlabelled) < MIN_CALIBRATION_PHOTOS:
         return 1
@@ -77,7 +70,8 @@ def _likeliest_tau(fitted: Fitted, frequencies: Frequencies) -> float:
 
     def log_likelihoods(block: WholeScores) -> pl.DataFrame:
         as_at_home = block.reweighed(frequencies.logs / temperature, temperature)
-        return pl.DataFrame({"tau": TAUS, "log_likelihood": np.log(as_at_home.scores @ changes).sum(axis=0)})
+        of_each_photo = np.log(as_at_home.scores @ changes)
+        return pl.DataFrame({"tau": TAUS, "log_likelihood": of_each_photo.sum(axis=0)})
 
     totals = fitted.predictor.read(task, task.unlabelled, log_likelihoods).group_by("tau").sum()
     tau = totals.sort("log_likelihood", "tau")["tau"][-1]

@@ -17,11 +17,14 @@ from divshift.stats.remedies.remedy import Adjustment, Fitted, Remedy
 from divshift.stats.task import Model, Task
 from divshift.stats.whole_scores import ScoresAt, WholeScores, in_blocks
 
+STRENGTH_BOUNDS = (0, 1.5)
+
 
 class WithPlacePrior(Remedy):
     name = "place_prior"
     label = "a prior from place and climate"
-    trains, needs_places = False, True
+    trains = False
+    needs_places = True
 
     def suits(self, training: Training) -> bool:
         return not training.of_places
@@ -48,9 +51,10 @@ class PlacePrior:
 
     @classmethod
     def fit(cls, trained: pl.DataFrame, validation: pl.DataFrame, predictions: pl.DataFrame, at: ScoresAt) -> Self:
-        """The scores must be calibrated. A place model that says nothing gets no weight.
+        """Fit the strength by maximum likelihood, so that a place model that says nothing gets no weight.
 
-        Like the temperature, the strength is fitted on the chance of the truth given that it is listed.
+        The scores must be calibrated. As for the temperature, the likelihood is that of the truth given that it is
+        listed.
         """
         counts = trained.group_by("label").len().sort("label")
         prior = cls(np.log(counts["len"].to_numpy() / len(trained)))
@@ -60,27 +64,27 @@ class PlacePrior:
             return prior
         photo_ids = listed["photo_id"].to_numpy()
         columns = np.searchsorted(counts["label"].to_numpy(), matrix(listed["classes"]))
-        ratios = np.concatenate(
-            [
-                np.take_along_axis(prior.log_factors(at(photo_ids[rows])), columns[rows], axis=1)
-                for rows in in_blocks(np.arange(len(listed)))
-            ]
-        )
+        blocks = []
+        for rows in in_blocks(np.arange(len(listed))):
+            of_every_class = prior.log_factors(at(photo_ids[rows]))
+            blocks.append(np.take_along_axis(of_every_class, columns[rows], axis=1))
+        ratios = np.concatenate(blocks)
         seen = log_scores(listed)
         truth = np.arange(len(seen)), listed["rank"].to_numpy() - 1
 
         def loss(strength: float) -> float:
             return -log_softmax(seen + strength * ratios, axis=1)[truth].mean()
 
-        return cls(prior.log_frequency, float(minimize_scalar(loss, bounds=(0, 1.5), method="bounded").x))
+        best = minimize_scalar(loss, bounds=STRENGTH_BOUNDS, method="bounded")
+        return cls(prior.log_frequency, float(best.x))
 
     def log_factors(self, at_places: WholeScores) -> Floats:
-        """How much likelier each class is at each place than anywhere, to the power of the strength."""
+        """Give the log of how much likelier each class is at each place than anywhere, times the strength."""
         return self.strength * (at_places.logs - self.log_frequency)
 
 
 def task_of_places(task: Task) -> Task:
-    """That of the model that gives the prior for a model of photos."""
+    """Give the task of the model of places whose prior goes with this task's model of photos."""
     return Task(task.title, as_places(task.photos), task.seed)
 
 

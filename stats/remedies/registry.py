@@ -1,6 +1,6 @@
 """The controls and remedies."""
 
-from divshift.config import Config
+from divshift.config import StudyConfig, Training
 from divshift.errors import InputError, suggest
 from divshift.stats.remedies.class_balanced import ClassBalanced
 from divshift.stats.remedies.coral import Coral
@@ -17,12 +17,18 @@ _OF_THE_LOSS = (LogitAdjusted(), GroupDro(), Coral())
 REMEDIES = {each.name: each for each in (*_OF_THE_DATA, *_OF_THE_LOSS, MixCorrected(), WithPlacePrior())}
 
 
-def chosen_remedies(config: Config, has_places: bool = True) -> list[str]:
-    """Unless they are named: all when heads are cheap, and otherwise those that train on no more photos."""
-    chosen = config.study.remedies
-    if not isinstance(chosen, list):
-        chosen = [name for name, each in REMEDIES.items() if chosen or config.training.frozen or not each.trains]
+def chosen_remedies(study: StudyConfig, training: Training, has_places: bool = True) -> list[str]:
+    """Name the remedies to try.
+
+    Unless the config lists them, a frozen model gets all, and any other gets those that train no further model.
+    """
+    if isinstance(study.remedies, list):
+        chosen = study.remedies
+    elif study.remedies == "all" or training.frozen:
+        chosen = list(REMEDIES)
+    else:
+        chosen = [name for name, each in REMEDIES.items() if not each.trains]
     if unknown := [name for name in chosen if name not in REMEDIES]:
         raise InputError(f"study.remedies: there is no remedy {unknown[0]}. {suggest(unknown[0], REMEDIES)}")
-    suited = (REMEDIES[name] for name in dict.fromkeys(chosen) if REMEDIES[name].suits(config.training))
+    suited = (REMEDIES[name] for name in dict.fromkeys(chosen) if REMEDIES[name].suits(training))
     return [each.name for each in suited if has_places or not each.needs_places]

@@ -16,11 +16,13 @@ class SizeMatched(Remedy):
     is_control = True
 
     def task(self, plain: Task, shifted: str, photos: pl.DataFrame) -> Task:
-        """Whole outings in a seeded order, and all the validation photos."""
-        train, wanted = plain.photos.filter(TRAIN), len(photos.filter(TRAIN))
+        """Keep whole outings in a seeded order until there are enough photos, and all the validation photos."""
+        train = plain.photos.filter(TRAIN)
+        wanted = len(photos.filter(TRAIN))
         if len(train) <= wanted:
             return plain
         outings, index = np.unique(train["outing"].to_numpy(), return_inverse=True)
-        order = np.argsort(np.random.default_rng(plain.seed).permutation(len(outings))[index], kind="stable")
+        place_of_outing = np.random.default_rng(plain.seed).permutation(len(outings))
+        order = np.argsort(place_of_outing[index], kind="stable")
         kept = pl.concat([train[order[:wanted]], plain.photos.filter(VALIDATION)]).sort("photo_id")
         return replace(plain, title=f"{plain.title}, {wanted:,} photos", photos=kept)

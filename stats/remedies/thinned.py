@@ -26,4 +26,6 @@ class Thinned(Remedy):
         # An observation's number is a hash already.
         train = thinned(plain.photos.filter(TRAIN), "observation", self.metres)
         kept = pl.concat([train, plain.photos.filter(~TRAIN)]).sort("photo_id")
-        return plain if len(kept) == len(plain.photos) else replace(plain, title=f"{plain.title}, thinned", photos=kept)
+        if len(kept) == len(plain.photos):
+            return plain
+        return replace(plain, title=f"{plain.title}, thinned", photos=kept)

@@ -8,13 +8,13 @@ import pytest
 import torch
 
 import divshift
-from divshift.stats.remedies.coral import mismatch
 from divshift.stats.remedies.registry import REMEDIES
 from divshift.stats.remedies.remedy import Fitted
 from divshift.stats.task import Task
 from divshift.training import loop
 from divshift.training.machine import Machine
 from divshift.training.photos.learners import Probe
+from divshift.training.remedies.coral import mismatch
 from divshift.training.run import Run
 
 CLASSES, EVEN, LONG_TAIL = 4, [0.25] * 4, [0.8, 0.13, 0.05, 0.02]

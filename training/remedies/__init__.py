@@ -1,0 +1,1 @@
+"""The losses, in PyTorch, that the remedies in `stats/remedies/` ask for."""
