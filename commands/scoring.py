@@ -2,7 +2,7 @@
 
 import divshift
 from divshift.io.files import Place, locate
-from divshift.stats.challenges.answers import Answers, Figures, score_run, score_submission
+from divshift.stats.challenges.answers import AnswerKey, Figures, score_run, score_submission
 
 
 def score_geolifeclef(
@@ -32,6 +32,6 @@ def score_plantclef(
     return score_run(locate(run_file), _answers(truth, store, partition, release), classes, invasive)
 
 
-def _answers(truth: Place | None, store: Place | None, partition: str | None, release: str | None) -> Answers:
+def _answers(truth: Place | None, store: Place | None, partition: str | None, release: str | None) -> AnswerKey:
     benchmark = divshift.open(store, release) if store and partition else None
-    return Answers(locate(truth) if truth else None, benchmark, partition)
+    return AnswerKey(locate(truth) if truth else None, benchmark, partition)

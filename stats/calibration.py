@@ -11,6 +11,8 @@ from scipy.special import log_softmax, softmax
 from divshift.stats.metrics import rank_of_truth
 
 MIN_CALIBRATION_PHOTOS = 20
+LEAST_SCORE = 1e-30  # It keeps the log of a score finite.
+TEMPERATURE_BOUNDS = (0.25, 8)
 
 
 def matrix(lists: pl.Series) -> NDArray[Any]:
@@ -18,7 +20,8 @@ def matrix(lists: pl.Series) -> NDArray[Any]:
 
 
 def log_scores(predictions: pl.DataFrame) -> NDArray[np.float64]:
-    return np.log(np.maximum(matrix(predictions["scores"]).astype(float), 1e-30))
+    scores = matrix(predictions["scores"]).astype(float)
+    return np.log(np.maximum(scores, LEAST_SCORE))
 
 
 def ranked_again(predictions: pl.DataFrame, corrected: NDArray[Any]) -> pl.DataFrame:
@@ -38,16 +41,17 @@ def softened(predictions: pl.DataFrame, temperature: float) -> pl.DataFrame:
 
 
 def fit_temperature(validation: pl.DataFrame, predictions: pl.DataFrame) -> float:
-    """How far to soften the scores so that they mean what they say.
+    """Find how far to soften the scores so that they mean what they say (temperature scaling, Guo et al. 2017).
 
     Given that the truth is listed, its chance is a softmax over the list alone, so the cut does not bias the fit.
     """
     listed = rank_of_truth(validation, predictions).drop_nulls("rank").join(predictions, on="photo_id")
     if len(listed) < MIN_CALIBRATION_PHOTOS:
         return 1.0
-    logits, truth = log_scores(listed), (np.arange(len(listed)), listed["rank"].to_numpy() - 1)
+    logits = log_scores(listed)
+    truth = (np.arange(len(listed)), listed["rank"].to_numpy() - 1)
 
     def loss(temperature: float) -> float:
         return -log_softmax(logits / temperature, axis=1)[truth].mean()
 
-    return float(minimize_scalar(loss, bounds=(0.25, 8), method="bounded").x)
+    return float(minimize_scalar(loss, bounds=TEMPERATURE_BOUNDS, method="bounded").x)

@@ -22,7 +22,7 @@ class ColumnChange:
     column: str
     records: int
     changed: int
-    # The same two, less the records of the one species that lost most of them in a taxonomic change.
+    # These two leave out the records of the one species that lost most of them in a taxonomic change.
     other_records: int
     other_changed: int
 
@@ -102,7 +102,8 @@ def _tally(old: Release, new: Release, table: str) -> pl.DataFrame:
     A move is `_plausible` for a split or a lump if it is to a new species, to one of the same genus or to none.
     """
     before = identifier(old.name)
-    old_types, new_types = (_column_types(each, table) for each in (old, new))
+    old_types = _column_types(old, table)
+    new_types = _column_types(new, table)
     common = [name for name in new_types if name in old_types and name not in (KEYS[table], "geometry")]
 
     def changes_in(name: str) -> str:

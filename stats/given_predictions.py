@@ -20,6 +20,10 @@ COLUMNS = {
     **dict.fromkeys(["classes", "prediction", "species_id"], Column(values.TEXT, may_be_absent=True)),
     **dict.fromkeys(["score", "probability", "rank"], Column(values.NUMBER, may_be_blank=False, may_be_absent=True)),
 }
+# Ids may be parted by anything. Names hold spaces, so they need commas, semicolons or bars.
+AN_ID = r"[\d.]+"
+A_NAME = r"[^,;|\[\]'\" ][^,;|\[\]'\"]*"
+A_LETTER = r"\p{L}"
 
 
 @dataclass(frozen=True)
@@ -29,41 +33,43 @@ class Predictions:
 
     @classmethod
     def of(cls, given: Any) -> Self:
-        """From a file, from any table that Polars takes, or from a dict of each photo's prediction or list of them."""
+        """Read a file, any table that Polars takes, or a dict of each photo's prediction or list of them."""
         if isinstance(given, str | os.PathLike | UPath):
-            return cls(path := files.locate(given), _read(path))
+            path = files.locate(given)
+            return cls(path, _read(path))
         if isinstance(given, Mapping) and "photo_id" not in given:
             guesses = pl.Series([each.tolist() if hasattr(each, "tolist") else each for each in given.values()])
-            given = {
-                "photo_id": list(map(int, given)),
-                "classes" if guesses.dtype.is_nested() else "prediction": guesses,
-            }
-        rows = _as_frame(lambda: pl.DataFrame(given), path := UPath("predictions"))
+            column = "classes" if guesses.dtype.is_nested() else "prediction"
+            given = {"photo_id": list(map(int, given)), column: guesses}
+        path = UPath("predictions")
+        rows = _as_frame(lambda: pl.DataFrame(given), path)
         return cls(path, _with_predictions(rows, set(rows.columns), path))
 
 
 def ranked_classes(predictions: Predictions, names: dict[int, str]) -> tuple[pl.DataFrame, pl.Series]:
-    """Each `photo_id` with its `classes`, best first. Also gives the classes that name nothing."""
-    path, rows = predictions.path, predictions.rows
+    """Give each `photo_id` with its `classes`, best first, and apart from them the classes that name nothing."""
+    path = predictions.path
+    rows = predictions.rows
     for column in sorted({"photo_id", "rank", "score", "probability"} & set(rows.columns)):
-        if lacking := rows[column].cast(pl.Float64, strict=False).fill_nan(None).null_count():
+        lacking = rows[column].cast(pl.Float64, strict=False).fill_nan(None).null_count()
+        if lacking:
             raise InputError(f"{path}: {column} is blank or no number in {lacking:,} rows. Mend or remove them.")
         rows = rows.with_columns(pl.col(column).cast(pl.Int64 if column == "photo_id" else pl.Float64))
     if "classes" in rows.columns:
         _refuse_repeats(rows, path, "Keep one row a photo.")
         if rows.schema["classes"] == pl.String:
-            # Ids may be parted by anything. Names hold spaces, so they need commas, semicolons or bars.
-            ids, words = (
-                pl.col("classes").str.extract_all(each) for each in (r"[\d.]+", r"[^,;|\[\]'\" ][^,;|\[\]'\"]*")
-            )
-            rows = rows.with_columns(pl.when(pl.col("classes").str.contains(r"\p{L}")).then(words).otherwise(ids))
+            text = pl.col("classes")
+            has_names = text.str.contains(A_LETTER)
+            parted = pl.when(has_names).then(text.str.extract_all(A_NAME)).otherwise(text.str.extract_all(AN_ID))
+            rows = rows.with_columns(parted)
         rows = rows.select("photo_id", prediction=pl.col("classes").cast(pl.List(pl.String))).explode("prediction")
     elif order := [name for name in ("rank", "score", "probability") if name in rows.columns]:
         rows = rows.sort(order[0], "prediction", descending=[order[0] != "rank", False], nulls_last=True)
     else:
         _refuse_repeats(rows, path, "Add a column `score` or `rank` to say which comes first.")
     rows = rows.drop_nulls("prediction")
-    labels = match_species(given := rows["prediction"].cast(pl.String), names)
+    given = rows["prediction"].cast(pl.String)
+    labels = match_species(given, names)
     if rows.is_empty():
         raise InputError(f"{path}: it has no predictions. Check that the file was written in full.")
     ranked = rows.select("photo_id", classes=labels).group_by("photo_id").agg(pl.col("classes").head(TOP_CLASSES))
@@ -94,5 +100,6 @@ def _with_predictions(rows: pl.DataFrame, header: set[str], path: UPath) -> pl.D
 
 
 def _refuse_repeats(rows: pl.DataFrame, path: UPath, fix: str) -> None:
-    if len(repeated := rows["photo_id"].filter(rows["photo_id"].is_duplicated()).unique().sort()):
+    repeated = rows["photo_id"].filter(rows["photo_id"].is_duplicated()).unique().sort()
+    if len(repeated):
         raise InputError(f"{path}: {len(repeated):,} photos have several rows ({some(repeated)}). {fix}")

@@ -10,15 +10,18 @@ from scipy.spatial.distance import jensenshannon
 
 PERMUTATIONS = 30
 
+Integers = NDArray[np.int64]
 Over = Literal["shared", "first", "all"]
 
 
 def jsd(first: ArrayLike, second: ArrayLike, over: Over = "shared") -> float | None:
-    """Of two counts per species: over those that both hold, that the first holds, or that either does.
+    """Give the distance between two counts of photos per species.
 
-    None if one side has no photos of those species.
+    It is over the species that both hold, that the first holds, or that either does. It is None if one side has no
+    photos of those species.
     """
-    a, b = np.asarray(first, float), np.asarray(second, float)
+    a = np.asarray(first, float)
+    b = np.asarray(second, float)
     held = {"shared": (a > 0) & (b > 0), "first": a > 0, "all": (a > 0) | (b > 0)}[over]
     if not (a[held].any() and b[held].any()):
         return None
@@ -27,29 +30,60 @@ def jsd(first: ArrayLike, second: ArrayLike, over: Over = "shared") -> float | N
 
 
 def label_counts(first: pl.DataFrame, second: pl.DataFrame) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Photos per label on each side, lined up."""
-    both = (
-        first.group_by("label").len("a").join(second.group_by("label").len("b"), on="label", how="full", coalesce=True)
-    )
+    """Count the photos of each label on each side, in the same order of labels."""
+    in_first = first.group_by("label").len("a")
+    in_second = second.group_by("label").len("b")
+    both = in_first.join(in_second, on="label", how="full", coalesce=True)
     both = both.sort("label").fill_null(0)
     return both["a"].to_numpy(), both["b"].to_numpy()
 
 
 def jsd_floor(first: pl.DataFrame, second: pl.DataFrame) -> float | None:
-    """The mean JSD when the same outings are dealt to the two sides at random: what no shift looks like."""
+    """Give the JSD that no shift would show, by random permutation.
+
+    It is the mean over several deals of the same outings to the two sides at random.
+    """
     photos = pl.concat([first.select("outing", "label"), second.select("outing", "label")])
-    # An outing's number is a hash. In that order, any stretch of them is a random deal. Its low bits carry the label.
     labels = photos["label"].unique().sort()
-    codes, bits = photos["label"].replace_strict(labels, range(len(labels))).to_numpy(), len(labels).bit_length()
-    ordered = np.sort(photos["outing"].to_numpy() >> bits << bits | codes)
-    outings, codes = ordered >> bits, ordered & ((1 << bits) - 1)
-    firsts = np.flatnonzero(np.diff(outings, prepend=outings[0] - 1))
-    starts, borders = np.random.default_rng(0).choice(firsts, PERMUTATIONS), np.append(firsts, len(codes))
-    laps, ends = np.divmod(starts + min(len(first), len(second)), len(codes))
-    ends = borders[np.searchsorted(borders, ends)]
+    outings, codes = _in_order_of_outing(photos, labels)
+    starts, ends, laps = _random_stretches(outings, min(len(first), len(second)))
+
+    # The photos of each label are counted once, up to every place at which a stretch starts or ends.
     cuts = np.unique([0, *starts, *ends, len(codes)])
-    stretches = (np.bincount(codes[start:end], minlength=len(labels)) for start, end in pairwise([0, *cuts]))
-    before = np.cumsum(list(stretches), axis=0)
-    smaller = before[np.searchsorted(cuts, ends)] - before[np.searchsorted(cuts, starts)] + laps[:, None] * before[-1]
-    found = [distance for each in smaller if (distance := jsd(before[-1] - each, each)) is not None]
+    between_cuts = [np.bincount(codes[start:end], minlength=len(labels)) for start, end in pairwise([0, *cuts])]
+    before_cut = np.cumsum(between_cuts, axis=0)
+    totals = before_cut[-1]
+    before_start = before_cut[np.searchsorted(cuts, starts)]
+    before_end = before_cut[np.searchsorted(cuts, ends)]
+    smaller_sides = before_end - before_start + laps[:, None] * totals
+
+    distances = [jsd(totals - smaller, smaller) for smaller in smaller_sides]
+    found = [distance for distance in distances if distance is not None]
     return float(np.mean(found)) if found else None
+
+
+def _in_order_of_outing(photos: pl.DataFrame, labels: pl.Series) -> tuple[Integers, Integers]:
+    """Give each photo's outing and its place among the labels, sorted by outing.
+
+    An outing's number is a hash, so any stretch of this order is a random deal.
+    """
+    codes = photos["label"].replace_strict(labels, range(len(labels))).to_numpy()
+    # The label takes the place of the hash's low bits, so that one sort of integers orders both.
+    label_bits = len(labels).bit_length()
+    label_mask = (1 << label_bits) - 1
+    outings = photos["outing"].to_numpy() >> label_bits
+    packed = np.sort((outings << label_bits) | codes)
+    return packed >> label_bits, packed & label_mask
+
+
+def _random_stretches(outings: Integers, photos: int) -> tuple[Integers, Integers, Integers]:
+    """Draw stretches of whole outings that hold at least so many photos.
+
+    This gives their starts, their ends, and 1 for each that runs past the last photo and on from the first.
+    """
+    outing_starts = np.flatnonzero(np.diff(outings, prepend=outings[0] - 1))
+    starts = np.random.default_rng(0).choice(outing_starts, PERMUTATIONS)
+    laps, exact_ends = np.divmod(starts + photos, len(outings))
+    borders = np.append(outing_starts, len(outings))
+    ends = borders[np.searchsorted(borders, exact_ends)]
+    return starts, ends, laps

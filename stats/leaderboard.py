@@ -15,7 +15,7 @@ from divshift.io.threads import in_background
 from divshift.query.database import Database
 from divshift.query.partitions import Partitions, as_places
 from divshift.stats.results import PLAIN_AGAIN, file_of
-from divshift.stats.standings import Answers, overall, worst_group
+from divshift.stats.standings import Hits, overall, worst_group
 from divshift.store import Release, own_files
 
 MODEL = ["recipe", "remedy"]
@@ -41,7 +41,9 @@ class Leaderboards:
     @property
     def explanation(self) -> str:
         partial_files = some(self.rows.filter(pl.col("unanswered") > 0)["recipe"].unique().sort())
-        lacking = partial_files and f" Photos with no prediction count as wrong, and there are some in {partial_files}."
+        lacking = ""
+        if partial_files:
+            lacking = f" Photos with no prediction count as wrong, and there are some in {partial_files}."
         return (
             "Each accuracy is over the test photos that all of a pair's models were scored on, of every species, and "
             f"is the mean of the model's seeds. The worst group is by {' and '.join(self.groups)}, on the shifted "
@@ -57,10 +59,13 @@ class Leaderboards:
 def leaderboards(
     database: Database, overrides: list[str], train: str | None = None, test: str | None = None, least_models: int = 1
 ) -> Leaderboards:
-    release, config = database.release, database.release.config(overrides)
-    results = _headlines(database).filter(
-        True, **{key: name for key, name in (("train", train), ("test", test)) if name}
-    )
+    release = database.release
+    config = database.release.config(overrides)
+    results = _headlines(database)
+    if train:
+        results = results.filter(train=train)
+    if test:
+        results = results.filter(test=test)
     stored = {path.name for path in own_files.parquet_files(release.ranks)}
     results = results.with_columns(file=pl.Series(map(file_of, results.iter_rows(named=True)), dtype=pl.String))
     ranked = results.filter(pl.col("file").is_in(stored))
@@ -76,15 +81,15 @@ def leaderboards(
         _board(rows, photos(rows["rank"][0], rows["of_places"][0]), release, config.study)
         for rows in entered.sort(BOARD).partition_by(BOARD, maintain_order=True)
     ]
-    return Leaderboards(
-        boards, Partitions(database, config).group_columns, sorted(set(results["recipe"]) - set(ranked["recipe"]))
-    )
+    unranked = sorted(set(results["recipe"]) - set(ranked["recipe"]))
+    return Leaderboards(boards, Partitions(database, config).group_columns, unranked)
 
 
 def _board(experiments: pl.DataFrame, photos: pl.DataFrame, release: Release, study: StudyConfig) -> pl.DataFrame:
     models = experiments.sort(*MODEL, "seed").partition_by(MODEL, maintain_order=True)
     ranks = [[files.read_parquet(release.ranks / name, OF_A_RANK) for name in each["file"]] for each in models]
-    in_domain, shifted = _sides(ranks, photos, int(experiments["metric"][0].removeprefix("top").removesuffix("_obs")))
+    top = int(experiments["metric"][0].removeprefix("top").removesuffix("_obs"))
+    in_domain, shifted = _sides(ranks, photos, top)
     by_group = in_background(partial(worst_group, shifted, study.min_test_photos), study.min_observers)
     columns: dict[str, Any] = {
         "seeds": shifted.seeds,
@@ -101,7 +106,7 @@ def _board(experiments: pl.DataFrame, photos: pl.DataFrame, release: Release, st
 
 
 def _headlines(database: Database) -> pl.DataFrame:
-    """A row for each experiment that scored one model on both sides. A remedy that changed nothing has none."""
+    """Give a row for each experiment that scored one model on both sides. A remedy that changed nothing has none."""
     query = """
         SELECT *, bool_or(set_size IS NOT NULL) OVER (PARTITION BY recipe) AS of_places FROM results WHERE release = ?
         QUALIFY coalesce(headline, metric = 'top1_obs' AND comparison = 'matched') AND shifted IS NOT NULL
@@ -111,19 +116,25 @@ def _headlines(database: Database) -> pl.DataFrame:
     return database.frame(query, [database.release.name, PLAIN_AGAIN])
 
 
-def _sides(ranks: list[list[pl.DataFrame]], photos: pl.DataFrame, top: int) -> Iterator[Answers]:
-    """The photos that every model was scored on. One that trained on more has more twins left out."""
+def _sides(ranks: list[list[pl.DataFrame]], photos: pl.DataFrame, top: int) -> Iterator[Hits]:
+    """Give each side's hits on the photos that every model was scored on.
+
+    Those may differ, since a model that trained on more has more twins left out.
+    """
     for is_shifted in (False, True):
         own = [[seed.filter(is_shifted=is_shifted) for seed in model] for model in ranks]
         common = own[0][0]["photo_id"]
         for ids in (seed["photo_id"] for model in own for seed in model):
-            common = common if ids.equals(common) else common.filter(common.is_in(ids.implode()))
+            if not ids.equals(common):
+                common = common.filter(common.is_in(ids.implode()))
         hits = [np.array([_hits(seed, common, top) for seed in model]) for model in own]
         tested = photos[photos["photo_id"].search_sorted(common)]
         assert tested["photo_id"].equals(common), "only test photos are scored"
-        yield Answers(tested, hits)
+        yield Hits(tested, hits)
 
 
 def _hits(ranks: pl.DataFrame, photo_ids: pl.Series, top: int) -> np.ndarray:
-    rank = ranks["rank"] if len(ranks) == len(photo_ids) else ranks["rank"][ranks["photo_id"].search_sorted(photo_ids)]
+    rank = ranks["rank"]
+    if len(ranks) != len(photo_ids):
+        rank = rank[ranks["photo_id"].search_sorted(photo_ids)]
     return (rank <= top).fill_null(False).to_numpy()

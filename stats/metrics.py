@@ -16,9 +16,12 @@ from divshift.stats.intervals import Estimate, Floats, Sample, critical_value
 METRICS = ("obs", "spec", "wgt", "luc", "eco", "frequent", "common", "rare")
 COMPARISONS = ("matched", "paper")
 LAYER_GROUPS = {"luc": "land_use", "eco": "ecoregion"}
-IN_DOMAIN, SHIFTED = SIDES = (0, 1)
-# Few enough to stay in the processor's cache.
+IN_DOMAIN = 0
+SHIFTED = 1
+SIDES = (IN_DOMAIN, SHIFTED)
+# So many rows are few enough to stay in the processor's cache.
 ROWS_AT_ONCE = 4096
+NO_LABEL = -2  # No prediction lists it.
 
 Row = dict[str, Any]
 Figures = dict[str, NDArray[Any]]  # Each has a value for each K.
@@ -28,18 +31,23 @@ class Tally:
     """One test set's photos and hits in each group. A photo in no group has the number after the last."""
 
     def __init__(self, group: NDArray[np.intp], groups: int, hits: Floats) -> None:
-        self.group, self.hits = group, hits
+        self.group = group
+        self.hits = hits
         self.photos = np.bincount(group, minlength=groups + 1)[:groups].astype(float)
         right = np.column_stack([np.bincount(group, column, groups + 1)[:groups] for column in hits.T])
         self.accuracy = right / np.maximum(self.photos, 1)[:, None]
 
     @cached_property
     def residuals(self) -> Floats:
-        return self.hits - np.pad(self.accuracy, ((0, 1), (0, 0))).take(self.group, axis=0)
+        with_no_group = np.pad(self.accuracy, ((0, 1), (0, 0)))
+        return self.hits - with_no_group.take(self.group, axis=0)
 
     def photo_weights(self, weights: Floats) -> Floats:
-        """What each photo counts for, if the groups that have photos count for these shares."""
-        return np.append(_shares(weights * (self.photos > 0)) / np.maximum(self.photos, 1), 0)[self.group]
+        """Give what each photo counts for, if the groups that have photos count in proportion to these weights."""
+        of_groups = _shares(weights * (self.photos > 0))
+        of_a_photo = of_groups / np.maximum(self.photos, 1)
+        with_no_group = np.append(of_a_photo, 0)
+        return with_no_group[self.group]
 
 
 @dataclass(frozen=True)
@@ -65,12 +73,16 @@ def rank_of_truth(photos: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFra
     )
     lengths = predictions["classes"].list.len().fill_null(0).to_numpy().astype(np.intp)
     listed = predictions["classes"].filter(lengths > 0).explode().to_numpy() if lengths.any() else np.empty(0)
-    truth, ends, ranks = labels["label"].fill_null(-2).to_numpy(), np.cumsum(lengths), np.zeros(len(labels), np.int32)
+    truth = labels["label"].fill_null(NO_LABEL).to_numpy()
+    ends = np.cumsum(lengths)
+    ranks = np.zeros(len(labels), np.int32)
     for block in range(0, len(labels), ROWS_AT_ONCE):
         rows = slice(block, block + ROWS_AT_ONCE)
-        start, stop = ends[block] - lengths[block], ends[rows][-1]
-        # Backwards, so that a class listed twice keeps its first place.
-        found = start + np.flatnonzero(listed[start:stop] == np.repeat(truth[rows], lengths[rows]))[::-1]
+        start = ends[block] - lengths[block]
+        stop = ends[rows][-1]
+        is_truth = listed[start:stop] == np.repeat(truth[rows], lengths[rows])
+        # They go backwards, so that a class listed twice keeps its first place.
+        found = start + np.flatnonzero(is_truth)[::-1]
         owners = np.searchsorted(ends, found, side="right")
         ranks[owners] = found - ends[owners] + lengths[owners] + 1
     ranked = labels.select("photo_id", rank=pl.Series(ranks).replace(0, None), answered=pl.Series(lengths > 0))
@@ -79,19 +91,23 @@ def rank_of_truth(photos: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFra
 
 
 def hits(ranked: pl.DataFrame, top: Sequence[int]) -> Floats:
-    """For each photo and K, 1 if the truth is among the first K."""
-    return (ranked["rank"].fill_null(max(top) + 1).to_numpy()[:, None] <= np.array(top)).astype(float)
+    """Give 1 for each photo and K if the truth is among the first K, and otherwise 0."""
+    ranks = ranked["rank"].fill_null(max(top) + 1).to_numpy()
+    return (ranks[:, None] <= np.array(top)).astype(float)
 
 
 def bounded(name: str, value: Floats, error: Floats, least: int) -> Figures:
-    """A figure and its 95% interval. Rounded, so that equal accuracies summed in another order differ by nothing."""
+    """Give a figure and its 95% Wald interval.
+
+    They are rounded, so that equal accuracies summed in another order differ by nothing.
+    """
     reach = critical_value() * error
     ends = np.clip([value, value - reach, value + reach], least, 1).round(12)
     return dict(zip((name, f"{name}_low", f"{name}_high"), ends, strict=True))
 
 
 class Scores:
-    """The test set of the partition that was trained on, against the shifted one.
+    """Compares the test set of the partition that was trained on with the shifted one.
 
     Both have the columns of `rank_of_truth`, with `observer_id`, `outing`, `land_use` and `ecoregion`, and only labels
     that were trained on. With `two_models`, they are the same photos in the same order.
@@ -107,18 +123,21 @@ class Scores:
         two_models: bool = False,
     ) -> None:
         """`pairs` is how many pairs of the bias a significant diff must allow for."""
-        self.study, self.top, self.pairs = study, sorted({1, *study.top}), pairs
+        self.study = study
+        self.top = sorted({1, *study.top})
+        self.pairs = pairs
         self.sides = in_domain, shifted
         self.hits = [hits(side, self.top) for side in self.sides]
         self.sample = Sample(self.sides, self.hits)
         self.changes = Sample([shifted], [self.hits[SHIFTED] - self.hits[IN_DOMAIN]], least=-1) if two_models else None
         self.unanswered = [np.flatnonzero(~side["answered"].to_numpy()) for side in self.sides]
         self.groupings = {name: self._group(name) for name in ("label", *LAYER_GROUPS.values())}
-        species, counts = self.groupings["label"], trained.group_by("label").len()
+        species = self.groupings["label"]
+        counts = trained.group_by("label").len()
         self.trained = species.values.replace_strict(counts["label"], counts["len"]).to_numpy().astype(float)
 
     def rows(self) -> Iterator[Row]:
-        """A row for each metric, K and comparison. One that has no photos to go on has no figures."""
+        """Give a row for each metric, K and comparison. One that has no photos to go on has no figures."""
         for metric, comparison in product(METRICS, COMPARISONS):
             grouping, weights = self._weights(metric, comparison)
             figures = self._figures(metric, comparison, grouping, weights)
@@ -129,7 +148,7 @@ class Scores:
                 yield {"metric": f"top{k}_{metric}", "comparison": comparison, **row}
 
     def by_group(self, kind: str) -> pl.DataFrame:
-        """Each group's top-1 accuracy and size on both sides."""
+        """Give each group's top-1 accuracy and size on both sides."""
         grouping = self.groupings[kind]
         columns = {"value": grouping.values.cast(pl.String)}
         names = ("in_domain_photos", "in_domain"), ("photos", "shifted")
@@ -148,24 +167,27 @@ class Scores:
         return Grouping(values, tallies)
 
     def _weights(self, metric: str, comparison: str) -> tuple[Grouping, list[Floats]]:
-        """The groups that a metric averages over, and their weights on each side."""
+        """Give the groups that a metric averages over, and their weights on each side."""
         grouping = self.groupings[LAYER_GROUPS.get(metric, "label")]
         counted = grouping.shared if comparison == "matched" else np.ones(len(grouping.values))
         if metric == "obs":
             return grouping, [counted * tally.photos for tally in grouping.sides]
         if (metric, comparison) == ("wgt", "paper"):
             return grouping, [1 / np.maximum(tally.photos, 1) for tally in grouping.sides]
-        rare, frequent = self.trained < self.study.rare_under, self.trained > self.study.frequent_over
+        rare = self.trained < self.study.rare_under
+        frequent = self.trained > self.study.frequent_over
         by_species = {"wgt": 1 / self.trained, "rare": rare, "frequent": frequent, "common": ~rare & ~frequent}
         return grouping, [by_species.get(metric, 1) * counted] * 2
 
     def _figures(self, metric: str, comparison: str, grouping: Grouping, group_weights: list[Floats]) -> Figures:
         weights = [tally.photo_weights(each) for tally, each in zip(grouping.sides, group_weights, strict=True)]
-        figures, estimates = Figures(), []
+        figures = Figures()
+        estimates = []
         for side, name in zip(SIDES, ("in_domain", "shifted"), strict=True):
             if weights[side].any():
-                estimates.append(self._estimate(side, weights[side], None if metric == "obs" else grouping))
-                figures |= bounded(name, estimates[-1].value, self.sample.error(estimates[-1]), least=0)
+                estimate = self._estimate(side, weights[side], None if metric == "obs" else grouping)
+                estimates.append(estimate)
+                figures |= bounded(name, estimate.value, self.sample.error(estimate), least=0)
         if len(estimates) < len(SIDES):
             return figures
         diff = (estimates[SHIFTED].value - estimates[IN_DOMAIN].value).round(12)
@@ -176,7 +198,8 @@ class Scores:
             figures |= self._split_diff(diff, weights)
             estimates = self._without_matching_bias() or estimates
         centre = estimates[SHIFTED].value - estimates[IN_DOMAIN].value
-        return figures | self._judge(diff, centre, self.sample.error(estimates[SHIFTED], estimates[IN_DOMAIN]), weights)
+        error = self.sample.error(estimates[SHIFTED], estimates[IN_DOMAIN])
+        return figures | self._judge(diff, centre, error, weights)
 
     def _estimate(self, side: int, weights: Floats, grouping: Grouping | None = None) -> Estimate:
         if grouping is None:
@@ -184,40 +207,54 @@ class Scores:
         return self.sample.estimate(side, weights, grouping.sides[side].residuals)
 
     def _judge(self, diff: Floats, centre: Floats, error: Floats, weights: list[Floats]) -> Figures:
+        """Give a diff's own interval, and the one that allows for all of its bias's pairs."""
         # An unanswered photo counts as wrong, and might have been right.
-        down, up = (weights[side][self.unanswered[side]].sum() for side in SIDES)
+        down = weights[IN_DOMAIN][self.unanswered[IN_DOMAIN]].sum()
+        up = weights[SHIFTED][self.unanswered[SHIFTED]].sum()
 
         def ends(comparisons: int) -> Floats:
             reach = critical_value(comparisons) * error
-            return np.array([(centre - reach - down).clip(-1, diff), (centre + reach + up).clip(diff, 1)]).round(12)
+            lower = (centre - reach - down).clip(-1, diff)
+            upper = (centre + reach + up).clip(diff, 1)
+            return np.array([lower, upper]).round(12)
 
-        (low, high), (lowest, highest) = ends(1), ends(self.pairs)
+        low, high = ends(1)
+        lowest, highest = ends(self.pairs)
         judged = {"inconclusive": (low <= 0) & (high >= 0), "significant": (lowest > 0) | (highest < 0)}
         simultaneous = {"simultaneous_low": lowest, "simultaneous_high": highest}
         return {"diff": diff, "diff_low": low, "diff_high": high, **simultaneous, **judged}
 
     def _split_diff(self, diff: Floats, weights: list[Floats]) -> Figures:
-        """What the in-domain accuracies would give under the shifted mix of species, the rest, and the larger."""
+        """Split a diff into `mix` and `appearance` (Kitagawa's decomposition), and name the larger if that is clear.
+
+        The mix is the change that the in-domain accuracies would give under the shifted mix of species.
+        """
         species = self.groupings["label"]
         remixed = species.sides[IN_DOMAIN].photo_weights(species.sides[SHIFTED].photos)
         mix = ((remixed - weights[IN_DOMAIN]) @ self.hits[IN_DOMAIN]).round(12)
-        terms = self._estimate(SHIFTED, weights[SHIFTED]), self._estimate(IN_DOMAIN, 2 * remixed - weights[IN_DOMAIN])
-        lead, reach = (diff - 2 * mix) * np.sign(diff), critical_value() * self.sample.error(*terms)
-        told = (np.abs(lead) > reach) & (sum(map(len, self.unanswered)) == 0)
+        # Appearance less mix is the difference of these two estimates.
+        shifted = self._estimate(SHIFTED, weights[SHIFTED])
+        in_domain = self._estimate(IN_DOMAIN, 2 * remixed - weights[IN_DOMAIN])
+        lead = (diff - 2 * mix) * np.sign(diff)
+        reach = critical_value() * self.sample.error(shifted, in_domain)
+        all_answered = sum(map(len, self.unanswered)) == 0
+        told = (np.abs(lead) > reach) & all_answered
         cause = np.where(lead > 0, "appearance", "mix").astype(object)
         cause[~told] = None
         return {"mix": mix, "appearance": diff - mix, "cause": cause}
 
     def _without_matching_bias(self) -> list[Estimate] | None:
-        """The two Obs estimates on which the matched interval is centred.
+        """Give the two Obs estimates on which the matched interval is centred.
 
         A small test set holds each of its rare species once, which is more than their share, and they are the
         hard ones. Leaving out the species that a side saw on one outing only undoes that (Good-Turing).
         """
-        species, estimates = self.groupings["label"], []
+        species = self.groupings["label"]
+        estimates = []
         for side, tally in enumerate(species.sides):
             outings = self.sides[side].group_by("label").agg(repeated=pl.col("outing").min() != pl.col("outing").max())
-            repeated = species.values.is_in(outings.filter("repeated")["label"].implode()).to_numpy() * species.shared
+            seen_again = outings.filter("repeated")["label"]
+            repeated = species.values.is_in(seen_again.implode()).to_numpy() * species.shared
             if not repeated.any():
                 return None
             estimates.append(self._estimate(side, tally.photo_weights(tally.photos * repeated)))
@@ -225,10 +262,12 @@ class Scores:
 
 
 def verdict(diff: float, distance: float) -> str:
-    """The sign of the change in accuracy, and whether it is larger than the change in species."""
+    """Name the sign of the change in accuracy, and whether it is larger than the change in species."""
     if diff == 0:
         return "none"
-    return f"{'strong' if abs(diff) > distance else 'weak'} {'positive' if diff > 0 else 'negative'}"
+    strength = "strong" if abs(diff) > distance else "weak"
+    sign = "positive" if diff > 0 else "negative"
+    return f"{strength} {sign}"
 
 
 def _shares(amounts: Floats) -> Floats:
@@ -236,10 +275,11 @@ def _shares(amounts: Floats) -> Floats:
 
 
 def _worst(grouping: Grouping, weights: Floats, index: int) -> Row:
-    """The least accurate group on the shifted side, and of those that tie, the largest."""
+    """Find the least accurate group on the shifted side, and of those that tie, the largest."""
     tally = grouping.sides[SHIFTED]
     counted = np.flatnonzero((weights > 0) & (tally.photos > 0))
-    worst = int(counted[np.lexsort((-tally.photos[counted], tally.accuracy[counted, index]))[0]])
+    worst_first = np.lexsort((-tally.photos[counted], tally.accuracy[counted, index]))
+    worst = int(counted[worst_first[0]])
     return {
         "worst_group": str(grouping.values[worst]),
         "worst_accuracy": float(tally.accuracy[worst, index]),

@@ -28,7 +28,7 @@ class OwnModel:
 
     @property
     def guesses(self) -> int:
-        """As many as most photos have."""
+        """It is taken to list as many classes as the median photo has."""
         return int(self.predictions.select(pl.col("classes").list.len().median()).item())
 
     def predict(self, task: Task, photos: pl.DataFrame) -> tuple[str, pl.DataFrame]:
@@ -43,12 +43,17 @@ def score_predictions(
     name: str | None = None,
     replace: bool = False,
 ) -> tuple[pl.DataFrame, list[str]]:
-    """The rows of `results` for each pair that the file has photos of, and remarks on what it lacks."""
-    path, (predictions, strange) = given.path, ranked_classes(given, Partitions(database, config).label_names())
+    """Give the rows of `results` for each pair that the file has photos of, and remarks on what it lacks."""
+    path = given.path
+    predictions, strange = ranked_classes(given, Partitions(database, config).label_names())
     model = OwnModel(name or path.name, predictions, _contents(predictions))
-    study, answered = Study(database, config, model), predictions.select("photo_id")
-    wanted, experiments, remarks = list[pl.DataFrame](), list[Experiment](), list[str]()
+    study = Study(database, config, model)
+    answered = predictions.select("photo_id")
+    wanted: list[pl.DataFrame] = []
+    experiments: list[Experiment] = []
+    remarks: list[str] = []
     own = Experiment("in_domain", trained_on, trained_on, config.training.seed)
+    # These are the planned experiments that differ from its own only in their bias and test set.
     pairs = [
         each for each in plan_study(config, ()) if each == dataclasses.replace(own, bias=each.bias, test=each.test)
     ]
@@ -77,7 +82,7 @@ def score_predictions(
 def _free_name(
     path: UPath, chosen: str | None, replace: bool, name: ResultsName, database: Database, trained_on: str
 ) -> ResultsName:
-    """A name that no other model of this partition has. One that the user chose is never changed."""
+    """Find a name that no other model of this partition has. One that the user chose is never changed."""
     query = "SELECT DISTINCT recipe FROM results WHERE release = ? AND train = ? AND identity IS DISTINCT FROM ?"
     taken = database.frame(query, [database.release.name, trained_on, name.identity])["recipe"]
     first = name.called(name.title)
@@ -95,6 +100,6 @@ def _free_name(
 
 
 def _contents(predictions: pl.DataFrame) -> str:
-    """The same for the same answers, however the file spells them."""
+    """Give a digest that is the same for the same predictions, however the file spells them."""
     rows = predictions.sort("photo_id").explode("classes").fill_null(NO_SUCH_SPECIES)
     return digest(xxhash.xxh3_128_hexdigest(rows.to_numpy().tobytes()))

@@ -13,7 +13,8 @@ from divshift.stats.jsd import jsd, jsd_floor, label_counts
 from divshift.stats.metrics import COMPARISONS, LAYER_GROUPS, METRICS, Figures, Row, Scores, bounded, hits, verdict
 from divshift.stats.twins import Unseen
 
-TOO_SMALL, SAME_PHOTOS = "too small", "same photos"
+TOO_SMALL = "too small"
+SAME_PHOTOS = "same photos"
 OF_A_DIFF = (
     *("diff", "diff_low", "diff_high", "simultaneous_low", "simultaneous_high"),
     *("inconclusive", "significant", "mix", "appearance", "cause"),
@@ -26,7 +27,7 @@ Ranked = tuple[pl.DataFrame, pl.DataFrame]  # Each side's test photos, as `rank_
 
 @dataclass(frozen=True)
 class Pair:
-    """Frames of photos, as `Partitions` gives them."""
+    """Its frames hold photos, as `Partitions` gives them."""
 
     learnt: pl.DataFrame  # What the model trains and validates on.
     in_domain: Unseen
@@ -49,13 +50,14 @@ class Pair:
         return self.in_domain.photos, self.shifted.photos
 
     def known(self, photos: pl.DataFrame) -> pl.DataFrame:
-        """The photos of species that the model trained on."""
+        """Keep the photos of species that the model trained on."""
         return photos.filter(pl.col("label").is_in(self.classes.implode()))
 
     @cached_property
     def shortfall(self) -> str | None:
-        """Why the pair is too small, if it is."""
-        (in_domain, shifted), study = map(self.known, self.sides), self.study
+        """Say why the pair is too small, if it is."""
+        in_domain, shifted = map(self.known, self.sides)
+        study = self.study
         shared = len(set(in_domain["label"].unique()) & set(shifted["label"].unique()))
         needs = [
             (len(self.trained), study.min_train_photos, "training photos"),
@@ -72,8 +74,9 @@ class Pair:
 
     @cached_property
     def facts(self) -> Row:
-        """All that the labels alone can say."""
-        (in_domain, scored), tested = map(self.known, self.sides), self.shifted.photos
+        """Gather the figures that need only the labels."""
+        in_domain, scored = map(self.known, self.sides)
+        tested = self.shifted.photos
         counts = label_counts(self.trained, tested)
         distance = jsd(*counts)
         facts: Row = {
@@ -103,15 +106,16 @@ class Pair:
         return facts
 
     def unscored_rows(self) -> list[Row]:
-        """The rows of a pair that is too small, so that a query for any metric finds it."""
+        """Give the rows of a pair that is too small, so that a query for any metric finds it."""
         metrics = [f"top{k}_{metric}" for metric in METRICS for k in sorted({1, *self.study.top})]
         return [self.facts | {"metric": metric, "comparison": kind} for metric in metrics for kind in COMPARISONS]
 
     def score(self, ranked: Ranked, top: list[int], names: dict[int, str]) -> tuple[list[Row], pl.DataFrame]:
-        """The rows of `results` and of `group_results`."""
+        """Give the rows of `results` and of `group_results`."""
         in_domain, shifted = map(self.known, ranked)
         study = self.study.model_copy(update={"top": top})
-        scores, rows = Scores(in_domain, shifted, self.trained, study, max(self.pairs, 1), self.two_models), []
+        scores = Scores(in_domain, shifted, self.trained, study, max(self.pairs, 1), self.two_models)
+        rows = []
         unanswered = {prefix: int((~side["answered"]).sum()) for prefix, side in zip(PREFIXES, ranked, strict=True)}
         for figures in scores.rows():
             k, _, metric = figures["metric"].removeprefix("top").partition("_")
@@ -129,7 +133,10 @@ class Pair:
         return rows, pl.concat([species, *layers])
 
     def gains(self, ranked: Ranked, plain: Ranked, top: list[int], remedies: int) -> dict[str, Row]:
-        """By metric, what a remedy adds to the plain model on each side, over the photos that both are scored on."""
+        """Give what a remedy adds to the plain model on each side, by metric.
+
+        It is a paired difference over the photos that both are scored on.
+        """
         figures = Figures()
         for prefix, ours, theirs in zip(PREFIXES, ranked, plain, strict=True):
             both = ours.join(theirs.select("photo_id", plain="rank"), on="photo_id", maintain_order="left")
@@ -137,14 +144,17 @@ class Pair:
             sample = Sample([both], [changes], least=-1)
             gain = sample.mean(0)
             error = sample.error(gain)
-            clear = (abs(gain.value) > critical_value(self.pairs * remedies) * error) & (
-                not self.facts["few_observers"]
-            )
-            figures |= bounded(f"{prefix}gain", gain.value, error, least=-1) | {f"{prefix}gain_significant": clear}
-        return {f"top{k}_obs": {name: each.tolist()[n] for name, each in figures.items()} for n, k in enumerate(top)}
+            reach = critical_value(self.pairs * remedies) * error
+            can_judge = not self.facts["few_observers"]
+            figures |= bounded(f"{prefix}gain", gain.value, error, least=-1)
+            figures[f"{prefix}gain_significant"] = (abs(gain.value) > reach) & can_judge
+        by_metric = {}
+        for index, k in enumerate(top):
+            by_metric[f"top{k}_obs"] = {name: values.tolist()[index] for name, values in figures.items()}
+        return by_metric
 
     def challenge_rows(self, in_domain: pl.DataFrame, shifted: pl.DataFrame) -> list[Row]:
-        """GeoLifeCLEF's two metrics, in which a species that was not trained on is a miss."""
+        """Give GeoLifeCLEF's two metrics, in which a species that was not trained on is a miss."""
         before, after = map(of_predictions, self.sides, (in_domain, shifted))
         pairs = {"glc_adaptive30": (before.adaptive, after.adaptive), "glc_top30": (before.top, after.top)}
         sizes = {f"{prefix}photos": len(side) for prefix, side in zip(PREFIXES, self.sides, strict=True)}
@@ -158,7 +168,7 @@ class Pair:
 
     @property
     def _has_one_side(self) -> bool:
-        """Whether it would compare a model with itself, on the same photos."""
+        """Say whether it would compare a model with itself, on the same photos."""
         first, second = (self.trained, self.shifted_partition.filter(TRAIN)) if self.two_models else self.sides
         return first.select("photo_id", "observation").equals(second.select("photo_id", "observation"))
 

@@ -9,7 +9,7 @@ from typing import Self
 import polars as pl
 
 import divshift
-from divshift.config import Config
+from divshift.config import Config, Training
 from divshift.identity import Decides, digest, settings
 from divshift.io import files
 from divshift.photos.statuses import Status
@@ -21,7 +21,8 @@ from divshift.stats.task import Predictor
 from divshift.store import Release, own_files
 from divshift.store.schemas import GROUP_RESULTS, RESULTS
 
-LABELS_ONLY, PLAIN_AGAIN = "labels only", "this is the plain model again"
+LABELS_ONLY = "labels only"
+PLAIN_AGAIN = "this is the plain model again"
 LONGEST_SHOWN_VALUE = 24
 KEY = ("release", "recipe", "identity", "bias", "train", "test", "seed", "remedy", "reference")
 
@@ -46,12 +47,19 @@ class ResultsName:
 
     @classmethod
     def of(cls, database: Database, config: Config, predictor: Predictor | None, *more: object) -> Self:
-        own, usual = (settings(each, Decides.RESULTS) for each in (config, database.release.config()))
-        model = [predictor.identity, _photos_at_hand(database, config, predictor.needs_photos)] if predictor else None
-        title, kind = predictor.title if predictor else LABELS_ONLY, (config.training.rank, config.training.of_places)
+        own = settings(config, Decides.RESULTS)
+        usual = settings(database.release.config(), Decides.RESULTS)
+        title = LABELS_ONLY
+        model = None
+        if predictor:
+            title = predictor.title
+            photos = _photos_at_hand(database, config.training, config.photos.size, predictor.needs_photos)
+            model = [predictor.identity, photos]
+        kind = (config.training.rank, config.training.of_places)
         identity = digest(divshift.__version__, own, kind, model, more)
-        changed = ", ".join(_setting(key, value) for key, value in own.items() if value != usual.get(key)) or None
-        return cls(title, config.training.rank, identity, changed, "").called(f"{title} {identity[:6]}")
+        changed = [_setting(key, value) for key, value in own.items() if value != usual.get(key)]
+        unnamed = cls(title, config.training.rank, identity, ", ".join(changed) or None, recipe="")
+        return unnamed.called(f"{title} {identity[:6]}")
 
     def called(self, name: str) -> Self:
         return replace(self, recipe=", ".join(filter(None, [name, self.settings])))
@@ -81,19 +89,18 @@ def store_results(
 
 
 def file_of(row: Row) -> str:
-    """The name of the files of the experiment that a row of `results` is from."""
+    """Name the files of the experiment that a row of `results` is from."""
     return f"{digest({key: row[key] for key in KEY})}.parquet"
 
 
 def ranks_of(ranked: Sequence[pl.DataFrame], predictions: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """For the test photos of both sides: the `rank` of the truth, and the first `guess`."""
-    guesses = (each.select("photo_id", guess=pl.col("classes").list.first()) for each in predictions)
-    return pl.concat(
-        side.select("photo_id", pl.col("rank").cast(pl.UInt8), is_shifted=pl.lit(bool(number))).join(
-            first, on="photo_id", how="left", maintain_order="left"
-        )
-        for number, (side, first) in enumerate(zip(ranked, guesses, strict=True))
-    )
+    """Give the `rank` of the truth and the first `guess`, for the test photos of both sides."""
+    sides = []
+    for is_shifted, photos, predicted in zip((False, True), ranked, predictions, strict=True):
+        ranks = photos.select("photo_id", pl.col("rank").cast(pl.UInt8), is_shifted=pl.lit(is_shifted))
+        guesses = predicted.select("photo_id", guess=pl.col("classes").list.first())
+        sides.append(ranks.join(guesses, on="photo_id", how="left", maintain_order="left"))
+    return pl.concat(sides)
 
 
 def remove_results(release: Release, recipe: str, train: str) -> None:
@@ -104,16 +111,16 @@ def remove_results(release: Release, recipe: str, train: str) -> None:
             files.remove(path)
 
 
-def _photos_at_hand(database: Database, config: Config, needs_photos: bool) -> object:
-    """Photos that arrive or are given up change what is trained on and scored."""
-    if config.training.of_places:
+def _photos_at_hand(database: Database, training: Training, size: str, needs_photos: bool) -> object:
+    """Sum up the photos' statuses, since those that arrive or are given up change what is trained on and scored."""
+    if training.of_places:
         return None
     query = f"""
         SELECT status = '{Status.OK}', count(*), sum(photo_id)::VARCHAR
-        FROM ({statuses_of(database, config.photos.size, needs_photos)}) SEMI JOIN photos USING (photo_id)
+        FROM ({statuses_of(database, size, needs_photos)}) SEMI JOIN photos USING (photo_id)
         WHERE status != '{Status.UNAVAILABLE}' GROUP BY 1 ORDER BY 1
     """
-    return config.photos.size, database.frame(query).rows()
+    return size, database.frame(query).rows()
 
 
 def _setting(key: str, value: object) -> str:

@@ -25,20 +25,22 @@ OPEN_SET = "open_set"
 
 
 def plan_study(config: Config, biases: Sequence[str], remedies: Sequence[str] = ()) -> Iterator[Experiment]:
-    """Every pair of these biases, or of all, under every seed and remedy."""
+    """List every pair of these biases, or of all, under every seed and remedy."""
     if unknown := [name for name in biases if name not in config.biases]:
         raise InputError(f"There is no bias {unknown[0]}. {suggest(unknown[0], config.biases)}")
     for name in dict.fromkeys(biases) or config.biases:
         reference = config.biases[name].reference
         for train, test in dict.fromkeys(config.biases[name].pairs):
+            takes_remedies = reference == "same_model" and train != test
+            tried = [PLAIN, *remedies] if takes_remedies else [PLAIN]
             for seed in range(config.training.seed, config.training.seed + config.study.seeds):
-                for remedy in (PLAIN, *(remedies if reference == "same_model" and train != test else [])):
+                for remedy in tried:
                     yield Experiment(name, train, test, seed, remedy, reference)
 
 
 @dataclass(frozen=True)
 class Tested:
-    """A model's answers on both sides of a pair."""
+    """A model's predictions on both sides of a pair."""
 
     run: str
     predictions: tuple[pl.DataFrame, pl.DataFrame]
@@ -49,9 +51,13 @@ class Tested:
 class Study:
     def __init__(self, database: Database, config: Config, predictor: Predictor | None) -> None:
         """With no predictor, the study gives only what the labels can say."""
-        self.database, self.config, self.predictor = database, config, predictor
-        self.partitions = Partitions(database, config, predictor is None or predictor.needs_photos)
-        self.twins = Twins(database, config, by_bytes=predictor is not None and not config.training.of_places)
+        self.database = database
+        self.config = config
+        self.predictor = predictor
+        needs_photos = predictor is None or predictor.needs_photos
+        self.partitions = Partitions(database, config, needs_photos)
+        by_bytes = predictor is not None and not config.training.of_places
+        self.twins = Twins(database, config.study, config.photos.size, by_bytes)
         self.names = self.partitions.label_names()
         # A bias's pairs share their in-domain side, and a pair's remedies follow its plain model.
         self._test_set = lru_cache(maxsize=3)(self._find_test_set)
@@ -66,11 +72,11 @@ class Study:
         return pl.concat([pl.DataFrame(schema=RESULTS), *(self._conduct(each, name) for each in experiments)])
 
     def pair(self, experiment: Experiment) -> Pair:
-        """That of the plain model."""
+        """Give the experiment's pair as the plain model has it."""
         return self._plain_pair(replace(experiment, seed=0, remedy=PLAIN))
 
     def usable(self, name: str) -> pl.DataFrame:
-        """A partition's photos, less those that nobody can have."""
+        """Give a partition's photos, less those that nobody can have."""
         photos = self.partitions.photos(name)
         return photos.filter(FETCHED | STILL_FETCHABLE) if self.predictor else photos
 
@@ -79,7 +85,9 @@ class Study:
         return self.twins.unseen(self.usable(name).filter(TEST), learnt)
 
     def _make_plain_pair(self, experiment: Experiment) -> Pair:
-        train, test, two_models = experiment.train, experiment.test, experiment.reference == "same_test_set"
+        train = experiment.train
+        test = experiment.test
+        two_models = experiment.reference == "same_test_set"
         shifted = self._test_set(test, (train, test) if two_models else (train,))
         in_domain = shifted if two_models else self._test_set(train, (train,))
         pairs = self._count_pairs(experiment.bias) if train != test else 0
@@ -87,18 +95,21 @@ class Study:
         return Pair(learnt, in_domain, shifted, self.usable(test), self.config.study, pairs, two_models)
 
     def _count_pairs(self, bias: str) -> int:
-        """Those of a bias that could be measured. Any of them might have been the one to stand out by chance."""
-        sizes, study = self.database.manifest["partitions"], self.config.study
+        """Count the pairs of a bias that could be measured. Any of them might have stood out by chance."""
+        sizes = self.database.manifest["partitions"]
+        study = self.config.study
         pairs = {(train, test) for train, test in self.config.biases[bias].pairs if train != test}
         large = [
-            sizes.get(a, 0) >= study.min_train_photos and sizes.get(b, 0) >= study.min_test_photos for a, b in pairs
+            sizes.get(train, 0) >= study.min_train_photos and sizes.get(test, 0) >= study.min_test_photos
+            for train, test in pairs
         ]
         return max(sum(large), 1)
 
     def _unlabelled(self, name: str, most: int) -> pl.DataFrame:
-        """A sample. A photo with the same bytes as another could be a test photo."""
+        """Sample a partition's unlabelled photos, less any with the bytes of another, which could be a test photo."""
         photos = self.partitions.unlabelled(name).join(self.twins.copies, on="photo_id", how="anti").sort("photo_id")
-        return photos[np.sort(np.random.default_rng(0).permutation(len(photos))[:most])]
+        drawn = np.random.default_rng(0).permutation(len(photos))[:most]
+        return photos[np.sort(drawn)]
 
     def _remedy(self, experiment: Experiment) -> Remedy:
         return REMEDIES.get(experiment.remedy, Remedy()).under(self.config)
@@ -118,7 +129,10 @@ class Study:
         return pair, task
 
     def _conduct(self, experiment: Experiment, name: ResultsName) -> pl.DataFrame:
-        (pair, task), run, groups, ranks = self._prepare(experiment), None, None, None
+        pair, task = self._prepare(experiment)
+        run = None
+        groups = None
+        ranks = None
         if self.predictor is None:
             rows = [pair.facts]
         elif pair.shortfall:
@@ -126,7 +140,8 @@ class Study:
         else:
             tested = self._tested(experiment) if experiment.remedy == PLAIN else self._predict(experiment, pair, task)
             rows, groups = self._score(experiment, pair, tested, self.predictor.guesses)
-            run, ranks = tested.run, ranks_of(tested.ranked, tested.predictions)
+            run = tested.run
+            ranks = ranks_of(tested.ranked, tested.predictions)
         wanted = len(self.partitions.photos(experiment.test).filter(TEST))
         unavailable = {"unavailable": wanted - len(pair.shifted_partition.filter(TEST))}
         rows = [row | unavailable for row in rows]
@@ -135,10 +150,12 @@ class Study:
     def _score(
         self, experiment: Experiment, pair: Pair, tested: Tested, guesses: int
     ) -> tuple[list[Row], pl.DataFrame]:
-        is_plain, classes = experiment.remedy == PLAIN, len(pair.classes)
+        is_plain = experiment.remedy == PLAIN
+        classes = len(pair.classes)
         judged = self.config.training.judged_top(classes)
         top = [k for k in sorted({1, judged, *self.config.study.top}) if min(k, classes) <= guesses]
-        (rows, groups), gains = pair.score(tested.ranked, top, self.names), dict[str, Row]()
+        rows, groups = pair.score(tested.ranked, top, self.names)
+        gains: dict[str, Row] = {}
         if not is_plain and not self.pair(experiment).shortfall:
             plain = self._tested(replace(experiment, remedy=PLAIN))
             if tested.adjusted or tested.run != plain.run:

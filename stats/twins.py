@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from scipy.spatial import KDTree
 
-from divshift.config import Config, StudyConfig
+from divshift.config import StudyConfig
 from divshift.earth.space import COORDINATES, RADIUS_M, in_space
 from divshift.errors import InputError
 from divshift.photos import checksums
@@ -15,6 +15,7 @@ from divshift.query.database import Database
 from divshift.stats.intervals import Floats
 
 SAME_SUBJECT = ["observer_id", "species_id"]
+SLACK_M = 1e-3  # With it, a twin at exactly the limit is within reach.
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,15 @@ class Unseen:
 
 @dataclass
 class Twins:
-    """Those of one release. If it is shared, it has its photos' checksums, and its revisits in place of coordinates."""
+    """Finds the twins in one release. A shared one has checksums and a table of revisits, but no coordinates."""
 
     database: Database
-    config: Config
+    study: StudyConfig
+    photo_size: str
     by_bytes: bool
 
     def unseen(self, test: pl.DataFrame, learnt: pl.DataFrame) -> Unseen:
-        return unseen(test, learnt, self.copies, self.config.study, self._pairs)
+        return unseen(test, learnt, self.copies, self.study, self._pairs)
 
     @cached_property
     def copies(self) -> pl.DataFrame:
@@ -45,13 +47,13 @@ class Twins:
         if self.database.release.is_shared:
             known = self.database.frame("SELECT photo_id, checksum FROM photos WHERE checksum IS NOT NULL")
         else:
-            known = checksums.read_checksums(self.database.release.store, self.config.photos.size)
+            known = checksums.read_checksums(self.database.release.store, self.photo_size)
         return checksums.with_copies(known)
 
     @cached_property
     def _pairs(self) -> pl.DataFrame | None:
         release = self.database.release
-        if release.is_shared and self.config.study.twin_m != release.config().study.twin_m:
+        if release.is_shared and self.study.twin_m != release.config().study.twin_m:
             raise InputError(f"{release.folder}: it has no coordinates, so study.twin_m is fixed. Leave that as it is.")
         return self.database.frame("FROM revisits") if release.is_shared else None
 
@@ -63,7 +65,10 @@ def unseen(
     study: StudyConfig,
     pairs: pl.DataFrame | None = None,
 ) -> Unseen:
-    """`copies` has the `checksum` of each `photo_id` whose bytes are another's too. `pairs` stand in for places."""
+    """Leave out the test photos of a learnt observation, then copies of a learnt photo, and then revisits.
+
+    `copies` has the `checksum` of each `photo_id` whose bytes are another's too. `pairs` stand in for places.
+    """
     if not study.leave_out_learnt:
         return Unseen(test)
     # A join's table is made of its right side, so the many learnt photos are always on the left.
@@ -76,28 +81,33 @@ def unseen(
     else:
         revisits = pairs.join(learnt, left_on="twin", right_on="observation", how="semi")
     kept = originals.join(revisits, on="observation", how="anti", maintain_order="left")
-    return Unseen(kept, len(test) - len(kept), len(new) - len(originals), len(originals) - len(kept))
+    return Unseen(
+        kept, left_out=len(test) - len(kept), copies=len(new) - len(originals), revisits=len(originals) - len(kept)
+    )
 
 
 def _revisits(test: pl.DataFrame, learnt: pl.DataFrame, metres: float) -> pl.DataFrame:
-    """The test observations with a learnt one of the same observer and species within reach."""
+    """Find the test observations that have a learnt one of the same observer and species within reach."""
     test, learnt = (each.select("observation", *SAME_SUBJECT, *COORDINATES).drop_nulls() for each in (test, learnt))
     learnt = learnt.join(test, on=SAME_SUBJECT, how="semi")
     subjects = learnt.select(SAME_SUBJECT).unique().with_row_index("subject")
     test, learnt = (each.join(subjects, on=SAME_SUBJECT).unique("observation") for each in (test, learnt))
     tree = KDTree(_in_space(learnt), balanced_tree=False, compact_nodes=False)
-    return test.filter(tree.query(_in_space(test), distance_upper_bound=metres + 1e-3)[0] < np.inf)
+    distances, _ = tree.query(_in_space(test), distance_upper_bound=metres + SLACK_M)
+    return test.filter(distances < np.inf)
 
 
 def revisit_pairs(photos: pl.DataFrame, metres: float) -> pl.DataFrame:
-    """Each `observation` with each `twin` of the same observer and species within reach."""
+    """Pair each `observation` with each `twin` of the same observer and species within reach."""
     rows = photos.select("observation", *SAME_SUBJECT, *COORDINATES).drop_nulls().unique("observation")
     rows = rows.with_columns(subject=pl.struct(SAME_SUBJECT).rank("dense")).filter(pl.col("subject").is_duplicated())
     tree = KDTree(_in_space(rows), balanced_tree=False, compact_nodes=False)
-    pairs = rows["observation"].to_numpy()[tree.query_pairs(metres + 1e-3, output_type="ndarray")]
-    return pl.DataFrame(np.concatenate([pairs, pairs[:, ::-1]]), ["observation", "twin"], orient="row").sort(pl.all())
+    close_rows = tree.query_pairs(metres + SLACK_M, output_type="ndarray")
+    pairs = rows["observation"].to_numpy()[close_rows]
+    both_ways = np.concatenate([pairs, pairs[:, ::-1]])
+    return pl.DataFrame(both_ways, ["observation", "twin"], orient="row").sort(pl.all())
 
 
 def _in_space(rows: pl.DataFrame) -> Floats:
-    """Metres from the Earth's centre, and a fourth axis that puts other subjects out of reach."""
+    """Give metres from the Earth's centre on three axes, and a fourth that puts other subjects out of reach."""
     return np.column_stack([in_space(rows["longitude"], rows["latitude"]), rows["subject"].to_numpy() * RADIUS_M])

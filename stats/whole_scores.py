@@ -36,9 +36,10 @@ class WholeScores:
         return replace(self, scores=softmax(self.logs / temperature + log_factors, axis=1))
 
     def listed(self) -> pl.DataFrame:
-        """Each `photo_id` with its best `classes` and their `scores`, as a prediction has them."""
+        """Give each `photo_id` with its best `classes` and their `scores`, as a prediction has them."""
         length = min(self.list_length, len(self.labels))
-        best = np.sort(np.argpartition(-self.scores, length - 1, axis=1)[:, :length], axis=1)
+        best = np.argpartition(-self.scores, length - 1, axis=1)[:, :length]
+        best = np.sort(best, axis=1)  # Equal scores then stay in the order of their labels.
         order = np.argsort(-np.take_along_axis(self.scores, best, axis=1), axis=1, kind="stable")
         columns = np.take_along_axis(best, order, axis=1)
         scores = np.take_along_axis(self.scores, columns, axis=1).astype(np.float32)

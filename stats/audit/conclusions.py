@@ -29,7 +29,8 @@ def conclude(
     tests = Counter(observers=1, effort=len(effort.terms))
     for subject, its_sums in zip(subjects, sums, strict=True):
         tests[subject.kind] += tests_in(subject, its_sums)
-    alphas = {kind: ALPHA / len(+tests) / max(count, 1) for kind, count in tests.items()}
+    kinds_tested = sum(count > 0 for count in tests.values())
+    alphas = {kind: ALPHA / kinds_tested / max(count, 1) for kind, count in tests.items()}
     shares = (compare(each, own, alphas[each.kind], min_observers) for each, own in zip(subjects, sums, strict=True))
     return Conclusions(
         pl.concat([pl.DataFrame(schema=SHARES), *shares]),

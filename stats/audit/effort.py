@@ -17,12 +17,16 @@ EFFORT = {
     **dict.fromkeys(["ratio", "low", "high"], pl.Float64),
     "significant": pl.Boolean,
 }
-MOST_CLASSES, LEAST_CLASS_SHARE, LEAST_COVERAGE = 8, 0.01, 0.5
-# Past the first, columns of one entry stand for each other. Past the second, any terms do.
-ALIKE, THE_SAME = 0.7, 0.99
-LEAST_VISITS, MOST_BLOCKS = 10, 64
+MOST_CLASSES = 8
+LEAST_CLASS_SHARE = 0.01
+LEAST_COVERAGE = 0.5
+ALIKE = 0.7  # Columns of one entry that correlate more than this stand for each other.
+THE_SAME = 0.99  # Past this correlation, any terms do.
+LEAST_VISITS = 10
+MOST_BLOCKS = 64
 NO_VALUE = "no value"
-LARGEST_LOG, LEAST_FREEDOM = 30, 0.2
+LARGEST_LOG = 30
+LEAST_FREEDOM = 0.2
 
 
 @dataclass(frozen=True)
@@ -43,20 +47,23 @@ class Effort:
     visits: int
 
     def table(self, alpha: float) -> pl.DataFrame:
+        """Give each term's ratio of densities, with an interval from Student's t."""
         logs = self.fit.slopes
-        margins = -special.stdtrit(self.fit.freedoms.clip(LEAST_FREEDOM), alpha / 2) * self.fit.errors
+        critical_values = -special.stdtrit(self.fit.freedoms.clip(LEAST_FREEDOM), alpha / 2)
+        margins = critical_values * self.fit.errors
         ratios = np.exp(np.clip([logs, logs - margins, logs + margins], -LARGEST_LOG, LARGEST_LOG))
-        rows = (
-            (term.layer, term.value, term.reference, ", ".join(term.stands_for) or None, *ends, bool(abs(log) > margin))
-            for term, ends, log, margin in zip(self.terms, ratios.T, logs, margins, strict=True)
-        )
-        return pl.DataFrame(list(rows), EFFORT, orient="row")
+        rows = []
+        for term, (ratio, low, high), log, margin in zip(self.terms, ratios.T, logs, margins, strict=True):
+            stands_for = ", ".join(term.stands_for) or None
+            significant = bool(abs(log) > margin)
+            rows.append((term.layer, term.value, term.reference, stands_for, ratio, low, high, significant))
+        return pl.DataFrame(rows, EFFORT, orient="row")
 
 
 def fit_effort(
     background: pl.DataFrame, visits: pl.DataFrame, variables: Sequence[Variable], grid_width: int
 ) -> Effort:
-    """Both have the layers and a `cell`, and each visit has its `_party`."""
+    """Fit a point process to the visits. Both frames have the layers and a `cell`, and each visit has its `_party`."""
     covering = [each for each in variables if background[each.name].count() >= LEAST_COVERAGE * len(background)]
     amounts = [each.name for each in covering if not each.of_classes]
     background, visits = (rows.drop_nulls(amounts) for rows in (background, visits))
@@ -65,8 +72,10 @@ def fit_effort(
         *_amount_terms(background, [each for each in covering if not each.of_classes]),
         *(term for each in of_classes for term in _class_terms(background, each)),
     ]
-    if len(visits) < LEAST_VISITS or not (terms := list(_independent(background, terms))):
-        return Effort([], Fit(*np.empty((3, 0))), len(visits))
+    terms = list(_independent(background, terms)) if len(visits) >= LEAST_VISITS else []
+    if not terms:
+        no_fit = Fit(slopes=np.empty(0), errors=np.empty(0), freedoms=np.empty(0))
+        return Effort([], no_fit, len(visits))
     ground_blocks, blocks = _blocks(background["cell"].to_numpy(), visits["cell"].to_numpy(), grid_width)
     parties = visits["_party"].rank("dense").to_numpy() - 1
     fit = fit_process(_design(background, terms), ground_blocks, _design(visits, terms), blocks, parties)
@@ -74,12 +83,18 @@ def fit_effort(
 
 
 def _amount_terms(background: pl.DataFrame, variables: Sequence[Variable]) -> Iterator[Term]:
-    """From the value that a tenth of the area is under to that which a tenth is over."""
-    kept = list[tuple[Variable, Floats, Term]]()
-    for variable in variables if len(background) else ():
+    """Give a term for each amount, which runs from its 10th percentile over the area to its 90th."""
+    if background.is_empty():
+        return iter(())
+    kept: list[tuple[Variable, Floats, Term]] = []
+    for variable in variables:
         values = background[variable.name].cast(pl.Float64).to_numpy()
         least, low, high, most = np.quantile(values, [0.005, 0.1, 0.9, 0.995])
-        low, high = map(rounded, (low, high) if rounded(low) < rounded(high) else (least, most))
+        low = rounded(low)
+        high = rounded(high)
+        if not low < high:  # Most of the area has one value.
+            low = rounded(least)
+            high = rounded(most)
         if low == high:
             continue
         twins = (
@@ -92,37 +107,44 @@ def _amount_terms(background: pl.DataFrame, variables: Sequence[Variable]) -> It
         else:
             # A few extreme cells must not decide the slope.
             column = pl.col(variable.name).cast(pl.Float64).clip(least, most) / (high - low)
-            kept.append(
-                (variable, values, Term(variable.name, variable.amount(high), variable.amount(low), column, []))
-            )
+            term = Term(variable.name, variable.amount(high), variable.amount(low), column, [])
+            kept.append((variable, values, term))
     return (term for *_, term in kept)
 
 
 def _class_terms(background: pl.DataFrame, variable: Variable) -> Iterator[Term]:
-    """Each of the wider classes, and the others together, against the widest."""
+    """Give a term for each of the wider classes, and one for the others together, each against the widest."""
     counts = background[variable.name].alias("value").value_counts().sort("count", "value", descending=[True, False])
     wide = counts.filter(pl.col("count") >= LEAST_CLASS_SHARE * len(background))["value"].head(MOST_CLASSES).to_list()
     wide.sort(key=lambda value: value is None)
     names = [NO_VALUE if value is None else variable.config.label(value) for value in wide]
     tests = [pl.col(variable.name).eq_missing(value) for value in wide]
-    if wide:
-        for name, test in zip([*names[1:], "other"], [*tests[1:], ~pl.any_horizontal(tests)], strict=True):
-            yield Term(variable.name, name, names[0], test.cast(pl.Float64), [])
+    if not wide:
+        return
+    reference = names[0]
+    for name, test in zip(names[1:], tests[1:], strict=True):
+        yield Term(variable.name, name, reference, test.cast(pl.Float64), [])
+    is_other = ~pl.any_horizontal(tests)
+    yield Term(variable.name, "other", reference, is_other.cast(pl.Float64), [])
 
 
 def _independent(background: pl.DataFrame, terms: list[Term]) -> Iterator[Term]:
-    """Less each term that earlier ones all but give."""
+    """Drop each term that a least-squares regression on the earlier ones all but gives."""
     if not terms or len(background) < 2:
         return
-    covariances, kept = np.atleast_2d(np.cov(_design(background, terms).T)), list[int]()
+    covariances = np.atleast_2d(np.cov(_design(background, terms).T))
+    kept: list[int] = []
     for number, term in enumerate(terms):
-        with_kept, variance = covariances[kept, number], covariances[number, number]
+        with_kept = covariances[kept, number]
+        variance = covariances[number, number]
         weights = np.linalg.solve(covariances[np.ix_(kept, kept)], with_kept)
-        if with_kept @ weights < THE_SAME**2 * variance:
+        explained = with_kept @ weights
+        if explained < THE_SAME**2 * variance:
             kept.append(number)
             yield term
         elif variance:
-            nearest = terms[kept[np.argmax(np.abs(weights) * np.sqrt(np.diag(covariances)[kept]))]]
+            standardised = np.abs(weights) * np.sqrt(np.diag(covariances)[kept])
+            nearest = terms[kept[np.argmax(standardised)]]
             nearest.stands_for.append(f"{term.layer} {term.value}")
 
 
@@ -131,10 +153,11 @@ def _design(rows: pl.DataFrame, terms: Sequence[Term]) -> Floats:
 
 
 def _blocks(ground: Numbers, visited: Numbers, grid_width: int) -> list[Numbers]:
-    """The block of each of these cells. Blocks are the smallest squares of cells of which only so many have visits."""
+    """Give the block of each cell. Blocks are the smallest squares of cells of which only so many have visits."""
 
     def blocks(cells: Numbers, side: int) -> Numbers:
-        return cells // grid_width // side * grid_width + cells % grid_width // side
+        rows, columns = np.divmod(cells, grid_width)
+        return (rows // side) * grid_width + columns // side
 
     distinct = np.unique(visited)
     side = next(side for side in count(1) if len(np.unique(blocks(distinct, side))) <= MOST_BLOCKS)

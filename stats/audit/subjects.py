@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from divshift.config import Config, LayerConfig
 from divshift.stats.audit.records import LAYER_M, placed_within
 
-MOST_CLASSES, FEW_VALUES, BINS = 100, 48, 5
+MOST_CLASSES = 100
+FEW_VALUES = 48
+BINS = 5
 OTHER = "other"
 SEASONS = ["December to February", "March to May", "June to August", "September to November"]
 WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
@@ -54,22 +56,28 @@ class Variable:
     def of(cls, values: pl.Series, own_grain_m: float, cell_m: float, config: Config) -> "Variable":
         entry = config.layer_entry(values.name)
         of_classes = holds_classes(config, values)
-        return cls(values.name, entry, config.layers[entry], of_classes, max(own_grain_m, min(cell_m, LAYER_M)))
+        grain_m = max(own_grain_m, min(cell_m, LAYER_M))
+        return cls(values.name, entry, config.layers[entry], of_classes, grain_m)
 
     @property
     def is_water(self) -> pl.Expr:
+        if not self.config.water:
+            return pl.lit(False)
         as_text = pl.col(self.name).cast(pl.String).str.strip_suffix(".0")
-        return as_text.is_in(list(map(str, self.config.water))).fill_null(False) if self.config.water else pl.lit(False)
+        return as_text.is_in(list(map(str, self.config.water))).fill_null(False)
 
     def amount(self, value: float) -> str:
         return f"{value:z,.10g}" + (" m" if self.config.distance else "")
 
 
 def holds_classes(config: Config, values: pl.Series) -> bool:
-    """Whether a layer's values are names rather than amounts."""
-    own, kind = config.layers[config.layer_entry(values.name)], values.dtype
-    if not kind.is_numeric() or own.classes is not None:
-        return not kind.is_numeric() or bool(own.classes)
+    """Say whether a layer's values are names rather than amounts."""
+    own = config.layers[config.layer_entry(values.name)]
+    kind = values.dtype
+    if not kind.is_numeric():
+        return True
+    if own.classes is not None:
+        return bool(own.classes)
     is_few = (kind.is_integer() or bool(own.field)) and values.n_unique() <= FEW_VALUES
     return is_few or bool(own.labels) or values.name == config.study.land_use_layer
 
@@ -79,7 +87,10 @@ def rounded(value: float) -> float:
 
 
 def of_time(first: date, last: date, events: Mapping[str, pl.Expr]) -> Iterator[Subject]:
-    """Against the days from the first record to the last. An event's expression is null in a year with no dates."""
+    """Class records by year, season, weekday and event, against the days from the first record to the last.
+
+    An event's expression is null in a year with no dates.
+    """
     days = pl.date_range(first, last, eager=True).alias("observed_on").to_frame()
     years: list[str | None] = [*map(str, range(first.year, last.year + 1))]
     yield Subject.over(days, "year", "year", years, DAY.dt.year() - first.year)
@@ -90,7 +101,7 @@ def of_time(first: date, last: date, events: Mapping[str, pl.Expr]) -> Iterator[
 
 
 def of_taxa(species: pl.DataFrame) -> Subject:
-    """Each family's records against its share of the species that were recorded."""
+    """Class records by family, against each family's share of the species that were recorded."""
     values, code = _classes(species["family"])
     codes = species.select(code).to_series()
     by_species = pl.col("species_id").replace_strict(species["species_id"], codes, default=None)
@@ -98,13 +109,13 @@ def of_taxa(species: pl.DataFrame) -> Subject:
 
 
 def of_regions(background: pl.DataFrame, region_m: float) -> Subject:
-    """`region_m` is about how wide a region is."""
+    """Class records by region. `region_m` is about how wide a region is."""
     values, code = _classes(background["region"].cast(pl.String), len(background))
     return Subject.over(background, "region", "region", [*values, None], code).of_places(region_m / 4)
 
 
 def of_layer(background: pl.DataFrame, variable: Variable) -> Subject:
-    """Its classes, or else fifths of the area."""
+    """Class records by a layer's classes, or else by the amounts that part the area into fifths."""
     if variable.of_classes:
         classes, code = _classes(background[variable.name])
         values: list[str | None] = [*map(variable.config.label, classes), OTHER]
@@ -119,19 +130,24 @@ def of_layer(background: pl.DataFrame, variable: Variable) -> Subject:
 
 
 def of_partitions(background: pl.DataFrame, rule: str, member: pl.Expr, grain_m: float) -> Iterator[Subject]:
-    """Over the whole area, and then in each region. `member` is a partition's name, "" for none, or null."""
+    """Class records by partition, over the whole area and then in each region.
+
+    `member` is a partition's name, "" for none, or null.
+    """
     values, code = _classes(background.select(member.alias("member")).to_series(), of=member)
     names: list[str | None] = [*(value or None for value in values), None]
     yield Subject.over(background, "partition", rule, names, code).of_places(grain_m)
-    if len(regions := background["region"].cast(pl.String).unique().sort()) > 1:
+    regions = background["region"].cast(pl.String).unique().sort()
+    if len(regions) > 1:
         region = pl.col("region").cast(pl.String).replace_strict(regions, range(len(regions)), default=None)
         within = Subject.over(background, "partition", rule, names * len(regions), region * len(names) + code)
         yield replace(within, regions=tuple(regions)).of_places(grain_m)
 
 
 def _classes(values: pl.Series, most: int = MOST_CLASSES, of: pl.Expr | None = None) -> tuple[list[str], pl.Expr]:
-    """The commonest values in order, and the code of each. Any other has the code after theirs."""
+    """Give the commonest values in order, and the code of each. Any other has the code after theirs."""
     counts = values.drop_nulls().alias("value").value_counts().sort("count", "value", descending=[True, False])
-    classes, column = counts["value"].head(most).sort(), pl.col(values.name).cast(values.dtype) if of is None else of
+    classes = counts["value"].head(most).sort()
+    column = pl.col(values.name).cast(values.dtype) if of is None else of
     code = column.replace_strict(classes, range(len(classes)), default=len(classes), return_dtype=pl.Int32)
     return classes.to_list(), pl.when(column.is_not_null()).then(code)

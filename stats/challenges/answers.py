@@ -18,7 +18,9 @@ Figures = dict[str, float | None]
 
 
 @dataclass(frozen=True)
-class Answers:
+class AnswerKey:
+    """Says where the true answers are: in a file, or in a partition of a release."""
+
     file: UPath | None
     database: Database | None
     partition: str | None
@@ -35,14 +37,14 @@ class Answers:
         return rows
 
     def twins(self, of_places: bool) -> pl.Series:
-        """The ids of the partition's test photos, or observations, that are not to be scored."""
+        """List the ids of the partition's test photos, or observations, that are not to be scored."""
         if self.file or self.database is None:
             return pl.Series(dtype=pl.String)
-        config = self.database.release.config().with_training(
-            inputs="frequency" if of_places else "photos", frozen=False
-        )
+        inputs = "frequency" if of_places else "photos"
+        config = self.database.release.config().with_training(inputs=inputs, frozen=False)
         photos = Partitions(self.database, config).photos(str(self.partition))
-        scored = Twins(self.database, config, by_bytes=True).unseen(photos.filter(TEST), photos.filter(~TEST)).photos
+        twins = Twins(self.database, config.study, config.photos.size, by_bytes=True)
+        scored = twins.unseen(photos.filter(TEST), photos.filter(~TEST)).photos
         left_out = photos.filter(TEST).join(scored, on="photo_id", how="anti")
         if not of_places:
             return left_out["photo_id"].cast(pl.String)
@@ -50,7 +52,7 @@ class Answers:
         return names.join(left_out, on="observation", how="semi")["observation_uuid"]
 
 
-def score_submission(path: UPath, answers: Answers) -> Figures:
+def score_submission(path: UPath, answers: AnswerKey) -> Figures:
     rows = places.read_submission(path)
     truth = (
         places.read_truth(answers.file)
@@ -64,20 +66,23 @@ def score_submission(path: UPath, answers: Answers) -> Figures:
     return {"adaptive top-30": found.adaptive, "mean set size": found.set_size, "top-30": found.top} | _count(twins)
 
 
-def score_run(path: UPath, answers: Answers, classes: Place | None, invasive: Place | None) -> Figures:
+def score_run(path: UPath, answers: AnswerKey, classes: Place | None, invasive: Place | None) -> Figures:
     lines = plants.read_run(path)
     truth = (
         plants.read_truth(answers.file)
         if answers.file
         else answers.of_split("photo_id::VARCHAR AS image, species_id AS true_class")
     )
-    truth = None if truth is None else truth.with_columns(pl.col("image").cast(pl.Categorical))
-    seen = [lines["class"].unique(), *([] if truth is None else [truth["true_class"].drop_nulls()])]
+    seen = [lines["class"].unique()]
+    if truth is not None:
+        truth = truth.with_columns(pl.col("image").cast(pl.Categorical))
+        seen.append(truth["true_class"].drop_nulls())
     names = {label: str(label) for label in pl.concat(seen).unique()}
     if answers.database:
         names |= dict(answers.database.frame("SELECT species_id, species FROM species").iter_rows())
     trained = answers.of_split("species_id", "train")
-    known = listed_species(classes, names) or (None if trained is None else trained["species_id"].to_list())
+    trained_classes = None if trained is None else trained["species_id"].to_list()
+    known = listed_species(classes, names) or trained_classes
     plants.check_run(path, lines, truth, known)
     if truth is None:
         return {}

@@ -17,7 +17,8 @@ from divshift.tables import values
 from divshift.tables.delimited import Column, column_names, read_whole, refuse_rows
 
 K = 30
-CLASSES, SCORES = ([f"{kind}_{place}" for place in range(1, LISTED + 1)] for kind in ("class", "score"))
+CLASSES = [f"class_{place}" for place in range(1, LISTED + 1)]
+SCORES = [f"score_{place}" for place in range(1, LISTED + 1)]
 ID = Column(values.IDENTIFIER, may_be_blank=False)
 COLUMNS = {"observation_id": ID} | dict.fromkeys(CLASSES, Column(values.INTEGER, may_be_blank=False))
 COLUMNS |= dict.fromkeys(SCORES, Column(values.NUMBER, may_be_blank=False))
@@ -31,12 +32,15 @@ class Accuracies:
 
 
 def accuracies(truth: NDArray[Any], classes: NDArray[Any], scores: NDArray[Any], k: int = K) -> Accuracies:
+    """Give the top-K accuracy, and the adaptive one, whose single threshold lets in K classes a place on average."""
     true_score = np.where(classes == truth[:, None], scores, -np.inf).max(axis=1)
     budget = min(len(scores) * k, scores.size)
     threshold = np.partition(scores, -budget, axis=None)[-budget]
-    above, level = np.count_nonzero(scores > threshold), np.count_nonzero(scores == threshold)
+    above = np.count_nonzero(scores > threshold)
+    level = np.count_nonzero(scores == threshold)
     adaptive = (true_score > threshold) + (true_score == threshold) * (budget - above) / level
-    better, equal = (scores > true_score[:, None]).sum(axis=1), (scores == true_score[:, None]).sum(axis=1)
+    better = (scores > true_score[:, None]).sum(axis=1)
+    equal = (scores == true_score[:, None]).sum(axis=1)
     top = np.clip((k - better) / np.maximum(equal, 1), 0, 1) * (equal > 0)
     return Accuracies(float(adaptive.mean()), (above + level) / len(scores), float(top.mean()))
 
@@ -48,18 +52,21 @@ def of_predictions(places: pl.DataFrame, predictions: pl.DataFrame) -> Accuracie
 
 def write_submission(path: UPath, ids: pl.Series, predictions: pl.DataFrame) -> None:
     """A model of under 150 species lists ids that are no species after them, with no score."""
-    classes, scores = matrix(predictions["classes"]), matrix(predictions["scores"])
-    fillers = np.tile(classes.max() + 1 + np.arange(LISTED - classes.shape[1]), (len(ids), 1))
-    columns = pl.DataFrame(np.hstack([classes, fillers]), CLASSES, orient="row").hstack(
-        pl.DataFrame(np.hstack([scores, np.zeros(fillers.shape, np.float32)]), SCORES, orient="row")
-    )
+    classes = matrix(predictions["classes"])
+    scores = matrix(predictions["scores"])
+    filler_ids = classes.max() + 1 + np.arange(LISTED - classes.shape[1])
+    fillers = np.tile(filler_ids, (len(ids), 1))
+    class_columns = pl.DataFrame(np.hstack([classes, fillers]), CLASSES, orient="row")
+    score_columns = pl.DataFrame(np.hstack([scores, np.zeros(fillers.shape, np.float32)]), SCORES, orient="row")
+    columns = class_columns.hstack(score_columns)
     files.write_bytes(path, columns.insert_column(0, ids.alias("observation_id")).write_csv().encode())
 
 
 def read_submission(path: UPath) -> pl.DataFrame:
-    """By position, since the header's names may repeat."""
+    """Read and check a submission. Its columns go by position, since the header's names may repeat."""
     rows = read_whole(path, COLUMNS, by_position=True)
-    lines, classes = rows.select("line", "observation_id"), np.sort(rows.select(CLASSES).to_numpy(order="c"))
+    lines = rows.select("line", "observation_id")
+    classes = np.sort(rows.select(CLASSES).to_numpy(order="c"))
     repeated = lines.filter(~pl.col("observation_id").is_first_distinct())
     refuse_rows(repeated, path, "observation {observation_id} has a row already. Keep one.")
     refuse_rows(lines.filter((np.diff(classes) == 0).any(axis=1)), path, "a class is listed twice. List each once.")
@@ -81,7 +88,8 @@ def score_submission(
 ) -> Accuracies:
     unknown = rows.select("line", "observation_id").join(truth, on="observation_id", how="anti")
     refuse_rows(unknown, path, "observation {observation_id} is not in the test set. Remove it.")
-    if len(missing := truth.join(rows, on="observation_id", how="anti")["observation_id"]):
+    missing = truth.join(rows, on="observation_id", how="anti")["observation_id"]
+    if len(missing):
         raise InputError(f"{path}: {len(missing):,} test observations have no row ({some(missing.sort())}). Add them.")
     rows = rows.join(truth, on="observation_id").filter(~pl.col("observation_id").is_in(list(left_out)))
     return accuracies(rows["species_id"].to_numpy(), rows.select(CLASSES).to_numpy(), rows.select(SCORES).to_numpy())

@@ -19,12 +19,17 @@ COLUMNS = {
 
 
 def average_precisions(lines: pl.DataFrame, truth: pl.DataFrame) -> dict[int, float]:
-    """Of each class with positives. `truth` gives each `image` its `true_class`, which is null for an unknown."""
-    hit, ordered = pl.col("class").eq_missing(pl.col("true_class")), {"order_by": "probability", "descending": True}
+    """Give the average precision of each class that has positives.
+
+    `truth` gives each `image` its `true_class`, which is null for an unknown.
+    """
+    hit = pl.col("class").eq_missing(pl.col("true_class"))
     blocks = lines.lazy().join(truth.lazy(), on="image").select("class", "probability", hit=hit)
     blocks = blocks.group_by("class", "probability").agg(lines=pl.len(), hits=pl.col("hit").sum())
-    precision = (pl.col("hits").cum_sum() / pl.col("lines").cum_sum()).over("class", **ordered)  # type: ignore[arg-type]
-    sums = dict(blocks.select("class", gain=pl.col("hits") * precision).group_by("class").sum().collect().iter_rows())
+    share_right = pl.col("hits").cum_sum() / pl.col("lines").cum_sum()
+    precision = share_right.over("class", order_by="probability", descending=True)
+    gains = blocks.select("class", gain=pl.col("hits") * precision)
+    sums = dict(gains.group_by("class").sum().collect().iter_rows())
     positives = truth["true_class"].drop_nulls().value_counts().sort("true_class")
     return {label: sums.get(label, 0) / count for label, count in positives.iter_rows()}
 
@@ -56,9 +61,10 @@ def read_run(path: UPath) -> pl.DataFrame:
 
 
 def read_truth(path: UPath) -> pl.DataFrame:
-    """A table with ClassId, and ImageId or MediaId. A blank class is an unknown one."""
+    """Read a table with ClassId, and ImageId or MediaId. A blank class is an unknown one."""
     header = column_names(path, ["classid"])
-    if not (key := next((name for name in ("imageid", "mediaid") if name in header), None)):
+    key = next((name for name in ("imageid", "mediaid") if name in header), None)
+    if not key:
         raise InputError(f"{path}: the header has no column ImageId. Add or rename it.")
     truth = _by_stem(read_whole(path, {key: IMAGE, "classid": Column(values.INTEGER)}).rename({key: "image"}))
     refuse_rows(truth.filter(~pl.col("image").is_first_distinct()), path, "image {image} is there twice. Keep one.")

@@ -25,7 +25,7 @@ class Gathering:
         self._take(block)
 
     def predictions(self) -> pl.DataFrame:
-        """The `known`, `classes` and `scores` of each photo, in the order that they came."""
+        """Give the `known`, `classes` and `scores` of each photo, in the order that they came."""
         return pl.concat(self.known).join(pl.concat(self.lists), on="photo_id", maintain_order="left")
 
     def _take(self, block: WholeScores) -> None:

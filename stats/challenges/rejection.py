@@ -18,7 +18,7 @@ from divshift.stats.intervals import Floats
 from divshift.stats.whole_scores import WholeScores
 
 PENALTY = 0.1
-# What says that a species is known, and the say of each. `benchmarks/open_set.py` compares this rule with others.
+# These say that a species is known, each with its weight. `benchmarks/open_set.py` compares this rule with others.
 SIGNS = {"likeness": 1, "closeness": 0.5}
 
 
@@ -33,35 +33,40 @@ class Rejection:
 
     @classmethod
     def fit(cls, validation: pl.DataFrame, predictions: pl.DataFrame, study: StudyConfig) -> Self:
+        """Fit a logistic regression on a fixed blend of the signs, and a threshold that keeps enough known photos."""
         rows = predictions.join(validation.select("photo_id", "label"), on="photo_id")
         own = matrix(rows["classes"]) == rows["label"].to_numpy()[:, None]
-        known, unknown, share = _signs(rows), _signs(rows, hidden=own), study.unknown_share
-        middle, direction = known.mean(axis=0), np.array(list(SIGNS.values())) / (known.std(axis=0) + 1e-6)
-        known, unknown = ((side - middle) @ direction for side in (known, unknown))
+        known_signs = _signs(rows)
+        unknown_signs = _signs(rows, hidden=own)
+        middle = known_signs.mean(axis=0)
+        direction = np.array(list(SIGNS.values())) / (known_signs.std(axis=0) + 1e-6)
+        known = (known_signs - middle) @ direction
+        unknown = (unknown_signs - middle) @ direction
         unit = np.append(known, unknown).std() + 1e-9
+        share = study.unknown_share
 
         def loss(line: Floats) -> float:
-            accepted, rejected = (
-                log_expit(sign * np.polyval(line, side / unit)) for sign, side in ((1, known), (-1, unknown))
-            )
+            accepted = log_expit(np.polyval(line, known / unit))
+            rejected = log_expit(-np.polyval(line, unknown / unit))
             return PENALTY * line[0] ** 2 - (1 - share) * accepted.sum() - share * rejected.sum()
 
         slope, intercept = minimize(loss, [1, 0], bounds=[(0.01, None), (None, None)]).x
         slopes = direction * slope / unit
         rule = cls(_naming_weights(_evidence(rows), own), slopes, intercept - middle @ slopes)
-        return replace(rule, threshold=float(np.quantile(rule.known(rows), 1 - study.keep_known)))
+        threshold = np.quantile(rule.known(rows), 1 - study.keep_known)
+        return replace(rule, threshold=float(threshold))
 
     def known(self, predictions: pl.DataFrame) -> Floats:
-        """Each photo's chance of being of a known species."""
+        """Give each photo's chance of being of a known species."""
         return expit(_signs(predictions) @ self.slopes + self.intercept)
 
     def named(self, block: WholeScores, likeness: Floats) -> WholeScores:
-        """Calibrated scores, given that the species is a known one. `likeness` is to every class."""
+        """Calibrate the scores, given that the species is a known one. `likeness` is to every class."""
         of_scores, of_likeness = self.weights
         return replace(block, scores=softmax(of_scores * block.logs + of_likeness * likeness, axis=1))
 
     def among_listed(self, predictions: pl.DataFrame) -> pl.DataFrame:
-        """Calibrated `classes` and `scores`, given that the truth is listed. They serve to fit by."""
+        """Calibrate the `classes` and `scores`, given that the truth is listed. They serve to fit by."""
         return ranked_again(predictions.drop(SIGNS), softmax(_evidence(predictions) @ self.weights, axis=1))
 
     @property
@@ -70,10 +75,9 @@ class Rejection:
 
 
 def _signs(predictions: pl.DataFrame, hidden: np.ndarray | bool = False) -> Floats:
-    """Of each kind, a photo's largest."""
-    return np.column_stack([np.where(hidden, -np.inf, matrix(predictions[name])).max(axis=1) for name in SIGNS]).astype(
-        float
-    )
+    """Give each photo's largest sign of each kind, over the classes that are not hidden."""
+    largest = [np.where(hidden, -np.inf, matrix(predictions[name])).max(axis=1) for name in SIGNS]
+    return np.column_stack(largest).astype(float)
 
 
 def _evidence(predictions: pl.DataFrame) -> Floats:
@@ -81,8 +85,13 @@ def _evidence(predictions: pl.DataFrame) -> Floats:
 
 
 def _naming_weights(evidence: Floats, own: np.ndarray) -> Floats:
-    """Each kind is calibrated on its own, and then their mean is. A few photos cannot say which deserves more."""
-    evidence, own = evidence[own.any(axis=1)], own[own.any(axis=1)]
+    """Weigh each kind of evidence by temperature scaling, first on its own and then in their sum.
+
+    They are not fitted jointly, since a few photos cannot say which deserves more.
+    """
+    is_listed = own.any(axis=1)
+    evidence = evidence[is_listed]
+    own = own[is_listed]
     if len(own) < MIN_CALIBRATION_PHOTOS:
         return np.array([1.0, 0.0])
 
@@ -99,7 +108,8 @@ def _naming_weights(evidence: Floats, own: np.ndarray) -> Floats:
 
 
 def auroc(scores: Floats, is_positive: np.ndarray) -> float | None:
-    """The chance that a positive outranks a negative."""
-    positives, negatives = int(is_positive.sum()), int((~is_positive).sum())
+    """Give the chance that a positive outranks a negative, from the Mann-Whitney U statistic."""
+    positives = int(is_positive.sum())
+    negatives = int((~is_positive).sum())
     wins = rankdata(scores)[is_positive].sum() - positives * (positives + 1) / 2
     return float(wins / positives / negatives) if positives and negatives else None

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from divshift.stats.standings import Answers, overall, worst_group
+from divshift.stats.standings import Hits, overall, worst_group
 from tests.simulation import long_tail, ranked_photos, with_chance_hits
 
 
@@ -17,7 +17,7 @@ def board(random, accuracies, seeds=1, luck_of_training=0.0):
         ranked = with_chance_hits(random, photos, own + random.normal(0, luck_of_training), skill=0.05, luck=0.3)
         return is_easy | (ranked["rank"] == 1).to_numpy()
 
-    return Answers(photos, [np.array([hits(accuracy) for _ in range(seeds)]) for accuracy in accuracies])
+    return Hits(photos, [np.array([hits(accuracy) for _ in range(seeds)]) for accuracy in accuracies])
 
 
 def called_different(standing):
