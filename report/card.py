@@ -42,5 +42,5 @@ def write_credits(release: Release) -> None:
 
 
 def _as_text(value: object) -> str:
-    """Markdown would take a name's punctuation for markup."""
+    """Escape a name's punctuation, which Markdown would take for markup."""
     return re.sub(r"([\\`*\[\]<>|&!~$]|\b_|_\b)", r"\\\1", " ".join(str(value).split()))

@@ -1,5 +1,7 @@
 """How few observers and species make up much of a release."""
 
+from math import ceil
+
 from divshift.query.database import Database
 from divshift.report.findings import Finding
 
@@ -15,11 +17,14 @@ def concentration(database: Database) -> Finding:
 
 
 def concentration_of(database: Database, column: str) -> str:
-    """The top tenth's share of all the observations, blank ones included."""
-    total, (claim, lack) = database.manifest["rows"]["observations"], SUBJECTS[column]
+    """Say what share of all the observations, blank ones included, the top tenth has."""
+    total = database.manifest["rows"]["observations"]
+    claim, lack = SUBJECTS[column]
     query = f"SELECT count(*) FROM observations WHERE {column} IS NOT NULL GROUP BY {column} ORDER BY 1 DESC"
-    if not len(counts := database.frame(query).to_series().to_numpy()):
+    counts = database.frame(query).to_series().to_numpy()
+    if not len(counts):
         return f"The observations {lack}."
-    top, blank = counts[: -(-len(counts) // 10)], 1 - counts.sum() / total
+    top = counts[: ceil(len(counts) / 10)]
+    blank = 1 - counts.sum() / total
     sentence = claim.format(f"{len(top):,}", f"{len(counts):,}", f"{top.sum() / total:.0%}")
     return f"{sentence}, and {blank:.0%} {lack}." if blank >= 0.005 else f"{sentence}."

@@ -44,7 +44,8 @@ CONTEXT = {
 
 
 def croissant(database: Database) -> dict[str, Any]:
-    manifest, stored = database.manifest, database.release.tables
+    manifest = database.manifest
+    stored = database.release.tables
     about = manifest["config"].get("about", {})
     origin = "synthetic" if manifest["config"]["source"]["synthetic"] else "volunteers'"
     return {
@@ -75,7 +76,7 @@ def croissant(database: Database) -> dict[str, Any]:
 
 
 def _licences(database: Database) -> list[str]:
-    """The address of each that a photo has. The table keeps no version, so it is the one that iNaturalist links to."""
+    """List the address of each licence in use. The table keeps no version, so it is the one that iNaturalist links."""
     codes = database.frame("SELECT DISTINCT license FROM photos")["license"]
     return sorted({LICENCES.get(code, UNKNOWN_RIGHTS) for code in codes}) or [UNKNOWN_RIGHTS]
 

@@ -16,7 +16,9 @@ from divshift.report.studied import PAIR, Studied
 from divshift.report.tables import MIN_PHOTOS_A_SIDE
 from divshift.stats.results import file_of
 
-SPECIES, PHOTOS_A_SIDE, SIDE_PIXELS = 3, 3, 200
+SPECIES = 3
+PHOTOS_A_SIDE = 3
+SIDE_PIXELS = 200
 
 
 @dataclass(frozen=True)
@@ -40,18 +42,21 @@ class Gallery:
 
 
 def galleries(studied: Studied) -> Iterator[Gallery]:
-    """For the largest change of each bias that is beyond noise, which is the one that its finding tells of."""
-    clear = studied.compared.filter("significant", reference="same_model").sort(
-        -pl.col("diff").abs(), maintain_order=True
-    )
+    """Give a gallery for each bias's largest change that is beyond noise, which is the one in its finding."""
+    clear = studied.compared.filter("significant", reference="same_model")
+    clear = clear.sort(-pl.col("diff").abs(), maintain_order=True)
     for row in clear.unique("bias", keep="first", maintain_order=True).iter_rows(named=True):
         path = studied.database.release.ranks / file_of(row)
-        if path.exists() and (species := list(_losers(studied, row, files.read_parquet(path)))):
+        if not path.exists():
+            continue
+        species = list(_losers(studied, row, files.read_parquet(path)))
+        if species:
             yield Gallery(f"From {row['train']} to {row['test']}", species)
 
 
 def _losers(studied: Studied, row: dict[str, Any], ranks: pl.DataFrame) -> Iterator[Loser]:
-    database, fall = studied.database, pl.col("in_domain") - pl.col("shifted")
+    database = studied.database
+    fall = pl.col("in_domain") - pl.col("shifted")
     config = database.release.config([f"training.rank={row['rank']}"])
     names = Partitions(database, config).label_names()
     losing = studied.groups.filter(fall > 0, kind="species", **{key: row[key] for key in PAIR})
@@ -66,7 +71,8 @@ def _losers(studied: Studied, row: dict[str, Any], ranks: pl.DataFrame) -> Itera
     """
     photos = database.frame(query, [config.photos.size, losing["value"].to_list() or [""]])
     photos = photos.join(ranks, on="photo_id", maintain_order="left")
-    is_right, folder = pl.col("rank").eq_missing(1), database.release.store.photos(config.photos.size)
+    is_right = pl.col("rank").eq_missing(1)
+    folder = database.release.store.photos(config.photos.size)
     # What the model gets right at home, beside what it gets wrong away.
     telling = photos.filter(pl.col("guess").is_not_null(), is_right != pl.col("is_shifted"))
     for name, at_home, away in losing.select("value", "in_domain", "shifted").iter_rows():
@@ -80,10 +86,11 @@ def _losers(studied: Studied, row: dict[str, Any], ranks: pl.DataFrame) -> Itera
 
 
 def _example(photo: dict[str, Any], pair: dict[str, Any], names: dict[int, str]) -> Example:
-    """Encoded anew, so that nothing of the file but its pixels is in the page."""
+    """The photo is encoded anew, so that nothing of the file but its pixels is in the page."""
     image = Image.fromarray(images.decode(photo["image"], SIDE_PIXELS))
     image.thumbnail((SIDE_PIXELS, SIDE_PIXELS))
-    image.save(jpeg := BytesIO(), "JPEG", quality=80)
+    jpeg = BytesIO()
+    image.save(jpeg, "JPEG", quality=80)
     credit = ", ".join(filter(None, [photo["attribution"], photo["license"], f"photo {photo['photo_id']}"]))
     taken_for = names.get(photo["guess"], "a class that is not in this release") if photo["is_shifted"] else None
     return Example(jpeg.getvalue(), pair["test" if photo["is_shifted"] else "train"], taken_for, credit)

@@ -22,7 +22,8 @@ def findings(studied: Studied) -> Iterator[Finding]:
     """What limits them all comes first, and then the largest change that is beyond noise."""
     yield from _caveats(studied)
     judged = studied.compared.drop_nulls("significant")
-    ordered = judged.sort(~pl.col("significant"), -pl.col("diff").abs() * pl.col("significant"), maintain_order=True)
+    size_if_clear = pl.col("diff").abs() * pl.col("significant")
+    ordered = judged.sort(~pl.col("significant"), -size_if_clear, maintain_order=True)
     for rows in ordered.partition_by("bias", maintain_order=True):
         yield _effect(studied, rows) if rows["significant"][0] else _no_effect(studied, rows)
     if studied.compared.is_empty():
@@ -31,13 +32,15 @@ def findings(studied: Studied) -> Iterator[Finding]:
 
 
 def _caveats(studied: Studied) -> Iterator[Finding]:
-    rows, items = studied.headlines, studied.items
+    rows = studied.headlines
+    items = studied.items
     if rows["identity"].has_nulls():
         yield (
             "These results are from DivShift 0.1, and nothing is concluded from them.",
             "Its intervals were too narrow, and it scored twins of training photos. Run the study again.",
         )
-    if len(lacking := rows.filter(pl.col("unanswered") > 0).unique("test", maintain_order=True)):
+    lacking = rows.filter(pl.col("unanswered") > 0).unique("test", maintain_order=True)
+    if len(lacking):
         counts = ", ".join(f"{count:,} in {name}" for name, count in lacking.select("test", "unanswered").rows())
         yield (
             f"Some test {items} have no prediction.",
@@ -52,8 +55,11 @@ def _caveats(studied: Studied) -> Iterator[Finding]:
 def _effect(studied: Studied, rows: pl.DataFrame) -> Finding:
     """`rows` are a bias's pairs. The first is the largest of the significant ones."""
     row = rows.row(0, named=True)
-    train, test, accuracy = row["train"], row["test"], f"top-{row['top']} accuracy"
-    size = f"{'costs' if row['diff'] < 0 else 'adds'} {abs(row['diff']) * 100:.1f} points"
+    train = row["train"]
+    test = row["test"]
+    accuracy = f"top-{row['top']} accuracy"
+    verb = "costs" if row["diff"] < 0 else "adds"
+    size = f"{verb} {abs(row['diff']) * 100:.1f} points"
     if row["reference"] == "same_test_set":
         claim = f"Training on {train} rather than on {test} {size}."
         sentences = [
@@ -88,7 +94,8 @@ def _details(studied: Studied, row: Row) -> Iterator[str]:
             f"has none to train on; with them, accuracy is {row['all_photos']:.1%}."
         )
     seeds = studied.like_headlines(studied.all_seeds).filter(remedy=PLAIN, **{key: row[key] for key in PAIR})
-    if len(diffs := seeds["diff"].drop_nulls().to_numpy()) > 1:
+    diffs = seeds["diff"].drop_nulls().to_numpy()
+    if len(diffs) > 1:
         yield f"Over {len(diffs)} seeds, the change runs {_span(diffs.min(), diffs.max(), 'from', 'to')}."
     elif row["reference"] == "same_test_set":
         yield "These are two runs, and other seeds would differ."
@@ -100,7 +107,8 @@ def _remedies(studied: Studied, row: Row) -> Iterator[str]:
     tried = same_pair.filter(pl.col("remedy").is_in(names)).drop_nulls("gain")
     clear = tried.filter(pl.col("gain_significant") | pl.col("in_domain_gain_significant"))
     for remedy in clear.iter_rows(named=True):
-        shifted, in_domain = _gain(remedy, "gain", row["test"]), _gain(remedy, "in_domain_gain", row["train"])
+        shifted = _gain(remedy, "gain", row["test"])
+        in_domain = _gain(remedy, "in_domain_gain", row["train"])
         label = REMEDIES[remedy["remedy"]].label.capitalize()
         yield f"{label} changes accuracy over all test {studied.items} by {shifted} and by {in_domain}."
     if len(tried) and not len(clear):
@@ -108,11 +116,14 @@ def _remedies(studied: Studied, row: Row) -> Iterator[str]:
 
 
 def _gain(row: Row, column: str, partition: str) -> str:
-    return f"{row[column] * 100:+.1f} points on {partition}{'' if row[f'{column}_significant'] else ' (within noise)'}"
+    doubt = "" if row[f"{column}_significant"] else " (within noise)"
+    return f"{row[column] * 100:+.1f} points on {partition}{doubt}"
 
 
 def _no_effect(studied: Studied, rows: pl.DataFrame) -> Finding:
-    bias, (few, others) = rows["bias"][0], (rows.filter(few_observers=flag) for flag in (True, False))
+    bias = rows["bias"][0]
+    few = rows.filter(few_observers=True)
+    others = rows.filter(few_observers=False)
     sentences = []
     if len(others):
         ends = others.select(pl.col("simultaneous_low").min(), pl.col("simultaneous_high").max()).row(0)
@@ -125,19 +136,20 @@ def _no_effect(studied: Studied, rows: pl.DataFrame) -> Finding:
         sentences.append(f"{subject}, the change in {studied.accuracy} is {_span(*ends)}, {confidence}.")
     if len(few):
         observers = round(few["effective_observers"].to_numpy().max())
-        sentences.append(
-            f"In {some(few.select(PAIR_NAME).to_series(), 4)}, a test set is in effect the work of "
-            f"{'one observer' if observers == 1 else f'at most {observers} observers'}, who cannot speak for others."
-        )
+        names = some(few.select(PAIR_NAME).to_series(), 4)
+        who = "one observer" if observers == 1 else f"at most {observers} observers"
+        sentences.append(f"In {names}, a test set is in effect the work of {who}, who cannot speak for others.")
     claim = f"No effect of the {bias} bias is beyond noise." if len(others) else f"The {bias} bias cannot be judged."
     return claim, " ".join(sentences)
 
 
 def _nothing_compared(studied: Studied) -> Finding:
     measured = studied.pairs.filter(pl.col("verdict").is_null(), pl.col("reference").ne_missing("same_test_set"))
-    if (measured := measured.drop_nulls(["jsd", "jsd_floor"])).is_empty():
+    measured = measured.drop_nulls(["jsd", "jsd_floor"])
+    if measured.is_empty():
         return "No bias has been measured.", "divshift study trains and scores every pair that is large enough."
-    distance, floor = (measured[name].to_numpy() for name in ("jsd", "jsd_floor"))
+    distance = measured["jsd"].to_numpy()
+    floor = measured["jsd_floor"].to_numpy()
     return (
         "No model has been scored.",
         f"In the pairs that are large enough, the species differ by a JSD of {_range(*distance)}. "
@@ -151,12 +163,14 @@ def _not_compared(studied: Studied) -> Iterator[Finding]:
     if len(own):
         each = ", ".join(f"{shifted:.1%} on {train}" for shifted, train in own.select("shifted", "train").rows())
         yield "For scale.", f"On its own partition and the species that it trained on, {studied.accuracy} is {each}."
-    if len(same := studied.pairs.filter(verdict=SAME_PHOTOS)):
+    same = studied.pairs.filter(verdict=SAME_PHOTOS)
+    if len(same):
         yield (
             "Nothing to compare.",
             f"In {some(same.select(PAIR_NAME).to_series(), 4)}, both sides have the same {items}.",
         )
-    if len(small := studied.too_small):
+    small = studied.too_small
+    if len(small):
         names = small.select(PAIR_OR_BASELINE).to_series()
         yield f"Too few {items} to measure.", f"That holds for {len(small)} of the comparisons: {some(names, 4)}"
 

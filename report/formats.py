@@ -24,7 +24,9 @@ def heading(column: str) -> str:
 def cell(value: object, decimals: int) -> str:
     if isinstance(value, float):
         return f"{value:z.{decimals}f}".replace("-", "\u2212")
-    return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+    if isinstance(value, int):
+        return f"{value:,}"
+    return "" if value is None else str(value)
 
 
 def as_csv(table: ReportTable, connection: duckdb.DuckDBPyConnection) -> bytes:
@@ -34,15 +36,14 @@ def as_csv(table: ReportTable, connection: duckdb.DuckDBPyConnection) -> bytes:
 
 
 def as_latex(table: ReportTable) -> bytes:
-    """A booktabs table."""
+    """Write a table in the style of LaTeX's booktabs package."""
 
     def line(cells: Iterable[str]) -> str:
         return " & ".join(" ".join(text.split()).translate(str.maketrans(LATEX)) for text in cells) + r" \\"
 
     alignment = "".join("r" if kind.is_numeric() else "l" for kind in table.rows.dtypes)
-    lines = [
-        *(rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", line(map(heading, table.rows.columns)), r"\midrule"),
-        *(line(cell(value, table.decimals) for value in row) for row in table.rows.iter_rows()),
-        *(r"\bottomrule", r"\end{tabular}", ""),
-    ]
+    head = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", line(map(heading, table.rows.columns)), r"\midrule"]
+    body = [line(cell(value, table.decimals) for value in row) for row in table.rows.iter_rows()]
+    foot = [r"\bottomrule", r"\end{tabular}", ""]
+    lines = head + body + foot
     return "\n".join(lines).encode()

@@ -37,7 +37,8 @@ from divshift.report.templates import CITATION, credit, render
 from divshift.stats.leaderboard import leaderboards
 from divshift.store import own_files
 
-SHOWN_ROWS, OPEN_ROWS = 200, 40  # A table with more than the latter is folded.
+SHOWN_ROWS = 200
+OPEN_ROWS = 40  # A table with more is folded.
 
 
 @dataclass(frozen=True)
@@ -51,17 +52,18 @@ class Section:
 
 
 def write_report(database: Database, recipe: str | None = None) -> UPath:
-    """Returns the page's path. Its tables are also written beside it."""
-    studied, folder = Studied.stored(database, recipe), database.release.report
+    """Write the page with its tables beside it, and give its path."""
+    studied = Studied.stored(database, recipe)
+    folder = database.release.report
     with progress.step("Writing the report", minor=True), duckdb.connect() as connection:
         # An audit alone has no use for what is only about training.
         is_studied = bool(studied.recipe) or not database.release.audit
         # Drawing keeps to one core, and leaves the others to the large queries.
-        counting = in_background(
-            _filled, chain(partition_tables(database) if is_studied else (), data_tables(database))
-        )
+        of_partitions = partition_tables(database) if is_studied else ()
+        counting = in_background(_filled, chain(of_partitions, data_tables(database)))
         sections = [*_audit_sections(database), *_study_sections(studied)]
-        charts, drawn_maps = list(data_charts(database, is_studied)), list(maps(database))
+        charts = list(data_charts(database, is_studied))
+        drawn_maps = list(maps(database))
         sections += [Section("Data", charts=charts, folded=counting.result()), Section("Maps", charts=drawn_maps)]
         table_files = {}
         for table in (table for section in sections for table in (*section.tables, *section.folded)):
@@ -93,7 +95,8 @@ def write_report(database: Database, recipe: str | None = None) -> UPath:
 
 def _audit_sections(database: Database) -> Iterator[Section]:
     if audit := database.release.audit:
-        found, drawn = list(audit_findings(database, audit)), list(audit_maps(database, audit))
+        found = list(audit_findings(database, audit))
+        drawn = list(audit_maps(database, audit))
         yield Section("How biased are the records?", found, drawn, _filled([gaps_table(database)]))
         yield Section(
             "Recorded and available", charts=list(audit_charts(database)), folded=_filled(audit_tables(database))
@@ -106,7 +109,8 @@ def _study_sections(studied: Studied) -> Iterator[Section]:
         yield Section("Findings", [*findings(studied), concentration(studied.database)])
     elif studied.recipe:
         yield Section("What do the biases cost a model?", list(findings(studied)))
-    main, paper = map(_filled, (chain(result_tables(studied), challenge_tables(studied)), paper_tables(studied)))
+    main = _filled(chain(result_tables(studied), challenge_tables(studied)))
+    paper = _filled(paper_tables(studied))
     yield Section("See the shift", galleries=list(galleries(studied)))
     yield Section("Results", charts=list(result_charts(studied)), tables=main, folded=paper)
     found = leaderboards(studied.database, [], least_models=2)

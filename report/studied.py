@@ -49,12 +49,12 @@ class Studied:
 
     @cached_property
     def headlines(self) -> pl.DataFrame:
-        """The matched Obs row by which each scored pair or baseline is judged, with its K as `top`."""
+        """Give the matched Obs row by which each scored pair or baseline is judged, with its K as `top`."""
         return self.plain.filter(HEADLINE, pl.col("shifted").is_not_null()).with_columns(TOP)
 
     @cached_property
     def compared(self) -> pl.DataFrame:
-        """The headlines that have a diff, with their `finding`, `paper_diff` and `paper_verdict`."""
+        """Give the headlines that have a diff, with their `finding`, `paper_diff` and `paper_verdict`."""
         as_in_paper = self.plain.filter(comparison="paper").select(
             *PAIR, "metric", paper_diff="diff", paper_verdict="verdict", paper_inconclusive="inconclusive"
         )
@@ -65,24 +65,24 @@ class Studied:
         )
 
     def like_headlines(self, rows: pl.DataFrame, comparison: str = "matched") -> pl.DataFrame:
-        """Those of some rows that have the metric of their pair's headline."""
+        """Keep the rows that have the metric of their pair's headline."""
         rows = rows.filter(comparison=comparison).with_columns(TOP)
         return rows.join(self.headlines, on=[*PAIR, "metric"], how="semi", maintain_order="left")
 
     @cached_property
     def accuracy(self) -> str:
-        """The name of the headlines' metric."""
+        """Name the headlines' metric."""
         tops = self.headlines["top"].unique().sort().to_list() or [1]
         return f"top-{tops[0]} accuracy" + "".join(f" (top-{k} for a model of many species)" for k in tops[1:])
 
     @cached_property
     def items(self) -> str:
-        """What is scored."""
+        """Name what is scored: photos or observations."""
         return "observations" if self.results["set_size"].count() else counted(self.database)
 
     @cached_property
     def pairs(self) -> pl.DataFrame:
-        """A row for each pair, for what does not depend on the metric."""
+        """Give a row for each pair, for what does not depend on the metric."""
         return self.plain.filter(SHIFTS).unique(PAIR, keep="first", maintain_order=True)
 
     @cached_property
@@ -97,7 +97,7 @@ class Studied:
 
     @cached_property
     def epochs(self) -> pl.DataFrame:
-        """The plain models' curves, with what each one's checkpoint was `chosen_by`."""
+        """Give the plain models' curves, with what each one's checkpoint was `chosen_by`."""
         names = self.plain.unique("run", keep="last").select("run", partition="train")
         rules = [(record["run"], record["chosen_by"]) for record in self.database.release.store.run_records()]
         curves = self.database.frame("SELECT * EXCLUDE partition FROM epochs WHERE validation_accuracy IS NOT NULL")
@@ -106,7 +106,7 @@ class Studied:
 
 
 def counted(database: Database) -> str:
-    """What a partition holds. Where a source has no photos, each observation stands for one."""
+    """Name what a partition holds. Where a source has no photos, each observation stands for one."""
     return "photos" if database.manifest["rows"]["photos"] else "observations"
 
 

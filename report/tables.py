@@ -11,10 +11,11 @@ from divshift.report.studied import HEADLINE, PAIR, PAIR_NAME, PAIR_OR_BASELINE,
 from divshift.stats.metrics import METRICS
 from divshift.stats.remedies.remedy import PLAIN
 
-# In the order of the paper's Tables 1 and A3, and of its Table A2.
-PAPER_METRICS, BASELINE_METRICS = ("obs", "spec", "wgt", "luc"), ("obs", "eco", "luc")
+PAPER_METRICS = ("obs", "spec", "wgt", "luc")  # These are in the order of the paper's Tables 1 and A3.
+BASELINE_METRICS = ("obs", "eco", "luc")  # These are in the order of its Table A2.
 ENDS = ("", "_low", "_high")
-LOSERS, MIN_PHOTOS_A_SIDE = 15, 5
+LOSERS = 15
+MIN_PHOTOS_A_SIDE = 5
 
 
 @dataclass(frozen=True)
@@ -194,7 +195,7 @@ def data_tables(database: Database) -> Iterator[ReportTable]:
 
 
 def _sizes(database: Database, name: str) -> dict[str, object]:
-    """Polars counts distinct values in a third of DuckDB's time."""
+    """Count a partition's contents. Polars counts distinct values in a third of DuckDB's time."""
     query = "SELECT hash(observation_uuid) AS observation, species_id, split FROM partitions WHERE name = ?"
     sizes = database.frame(query, [name]).select(
         partition=pl.lit(name),
@@ -207,7 +208,7 @@ def _sizes(database: Database, name: str) -> dict[str, object]:
 
 
 def _characteristics(database: Database, sizes: pl.DataFrame) -> pl.DataFrame:
-    """Each partition's labelled photos, and the unlabelled ones that meet its rule."""
+    """Count each partition's labelled photos together with the unlabelled ones that meet its rule."""
     photos = "photos" if database.manifest["rows"]["photos"] else "observations"
     query = f"""
         SELECT name AS partition, sum(photos)::BIGINT AS more_photos, count(*) AS more_observations FROM unlabelled
@@ -222,10 +223,10 @@ def _characteristics(database: Database, sizes: pl.DataFrame) -> pl.DataFrame:
 
 
 def _wide(rows: pl.DataFrame, value: str, first: Sequence[str]) -> pl.DataFrame:
-    """A row for each pair that has figures, and a column for each metric. These come first, at top-1."""
+    """Give a row for each pair that has figures, and a column for each metric. At each K, those in `first` lead."""
     rows = rows.drop_nulls(value).select("bias", PAIR_OR_BASELINE, "metric", value)
     order = [f"top{k}_{name}" for k in range(1, TOP_CLASSES + 1) for name in dict.fromkeys([*first, *METRICS])]
     wide = rows.pivot("metric", index=["bias", "pair"], values=value)
-    return wide.select(
-        "bias", "pair", *dict.fromkeys([*(name for name in order if name in wide.columns), *wide.columns[2:]])
-    )
+    present = [name for name in order if name in wide.columns]
+    metrics = dict.fromkeys([*present, *wide.columns[2:]])
+    return wide.select("bias", "pair", *metrics)

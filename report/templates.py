@@ -13,7 +13,7 @@ CITATION = (
 
 
 def credit(manifest: dict[str, Any]) -> str:
-    """Only a dump is known to be iNaturalist's alone."""
+    """Say whom to credit. Only a dump is known to be iNaturalist's alone."""
     return "iNaturalist's volunteers" if manifest["input_rows"].get("observers") else "those whom their source credits"
 
 

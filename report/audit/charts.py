@@ -19,7 +19,9 @@ from divshift.stats.audit.climate import STEPS
 from divshift.stats.audit.gaps import distance
 from divshift.store.audits import Audit
 
-MOST_ROWS, MOST_SUBJECTS, MOST_MARKED = 24, 4, 10
+MOST_ROWS = 24
+MOST_SUBJECTS = 4
+MOST_MARKED = 10
 EMPTY = "#dfe3dd"
 PANELS = {
     "By time": ("the days", ("season", "weekday", "event")),
@@ -37,13 +39,16 @@ class CellMap:
 
     @property
     def inches(self) -> float:
-        """The height that suits its shape."""
+        """Give the height that suits the map's shape."""
         rows, columns = np.ptp(self.cells.select("grid_row", "grid_column").to_numpy(), axis=0) + 1
         return np.clip(4.1 * rows / columns + 0.3, 2.4, 4.4)
 
     def draw(self, axes: Axes, values: pl.Expr, **colours: Any) -> Any:
         rows, columns = self.cells.select("grid_row", "grid_column").to_numpy().T
-        (top, left), (bottom, right) = (rows.min(), columns.min()), (rows.max() + 1, columns.max() + 1)
+        top = rows.min()
+        left = columns.min()
+        bottom = rows.max() + 1
+        right = columns.max() + 1
         rings = [piece.select("x", "y").to_numpy() for piece in self.outline.partition_by("piece")]
         axes.add_collection(PolyCollection(rings, color=EMPTY, linewidth=0.3, rasterized=True, zorder=0))
 
@@ -73,12 +78,12 @@ def audit_maps(database: Database, audit: Audit) -> Iterator[Chart]:
     gaps = database.frame("SELECT rank, cell FROM gaps ORDER BY rank LIMIT ?", [MOST_MARKED]).join(cells, on="cell")
 
     caption = "A visit is one observer's day. Grey cells have none, and the numbers are the first gaps. North is up."
-    with (chart := Chart("Where people have been", caption)).drawn(frame.inches) as axes:
+    chart = Chart("Where people have been", caption)
+    with chart.drawn(frame.inches) as axes:
         colours = {"cmap": "magma_r", "norm": LogNorm(0.5, max(cells["visits"].to_numpy().max(), 10))}
         image = frame.draw(axes, pl.when(pl.col("visits") > 0).then("visits"), **colours)
-        axes.figure.colorbar(image, shrink=0.6, format="{x:,g}", label="visits").ax.yaxis.set_minor_formatter(
-            NullFormatter()
-        )
+        bar = axes.figure.colorbar(image, shrink=0.6, format="{x:,g}", label="visits")
+        bar.ax.yaxis.set_minor_formatter(NullFormatter())
         for rank, row, column in gaps.select("rank", "grid_row", "grid_column").rows():
             disc = {"boxstyle": "circle,pad=0.2", "color": BLUE}
             axes.text(column + 0.5, row + 0.5, str(rank), color="white", size=7, ha="center", va="center", bbox=disc)
@@ -87,7 +92,8 @@ def audit_maps(database: Database, audit: Audit) -> Iterator[Chart]:
         caption = (
             "The species found, over the Chao2 estimate of those there. Grey cells have had too few visits to tell."
         )
-        with (chart := Chart("How complete the lists are", caption)).drawn(frame.inches) as axes:
+        chart = Chart("How complete the lists are", caption)
+        with chart.drawn(frame.inches) as axes:
             image = frame.draw(axes, pl.col("completeness"), cmap="viridis", norm=Normalize(0, 1))
             axes.figure.colorbar(image, shrink=0.6, format=PercentFormatter(1))
         yield chart
@@ -96,16 +102,22 @@ def audit_maps(database: Database, audit: Audit) -> Iterator[Chart]:
 def audit_charts(database: Database) -> Iterator[Chart]:
     shares = database.frame("FROM shares WHERE region IS NULL")
     places = shares.filter(pl.col("kind").is_in(OF_PLACES))
-    if len(partitions := places.filter(kind="partition")):
+    partitions = places.filter(kind="partition")
+    if len(partitions):
         yield _shares("By spatial partition", "the area", partitions)
-    for rows in telling(places.filter(kind="layer"), database.release.config())[0][:MOST_SUBJECTS]:
-        yield _shares(f"By {rows['name'][0]}", "the area", places.filter(kind="layer", name=rows["name"][0]))
-    if len(terms := database.frame("FROM effort")):
+    layers, _ = telling(places.filter(kind="layer"), database.release.config())
+    for rows in layers[:MOST_SUBJECTS]:
+        name = rows["name"][0]
+        yield _shares(f"By {name}", "the area", places.filter(kind="layer", name=name))
+    terms = database.frame("FROM effort")
+    if len(terms):
         yield _effort(terms)
-    if len(climates := database.frame("FROM climates")):
+    climates = database.frame("FROM climates")
+    if len(climates):
         yield _climates(climates)
     for title, (there, kinds) in PANELS.items():
-        if len(rows := shares.filter(pl.col("kind").is_in(kinds))):
+        rows = shares.filter(pl.col("kind").is_in(kinds))
+        if len(rows):
             yield _shares(title, there, rows)
 
 
@@ -114,7 +126,8 @@ def _shares(title: str, there: str, rows: pl.DataFrame) -> Chart:
     which = f" These are the largest {MOST_ROWS}." if len(rows) > MOST_ROWS else ""
     rows = rows.filter(largest)
     caption = f"Bars are shares of {there}, and dots of the records. Coloured ones differ beyond noise.{which}"
-    with (chart := Chart(title, caption)).drawn(height_for(len(rows)) - 0.3) as axes:
+    chart = Chart(title, caption)
+    with chart.drawn(height_for(len(rows)) - 0.3) as axes:
         axes.barh(range(len(rows)), rows["available"], color=EMPTY, height=0.75)
         _dots(axes, rows, rows["share"], rows["share"] > rows["available"], rows["value"].to_list())
         axes.set_xlim(0, None)
@@ -126,10 +139,12 @@ def _effort(terms: pl.DataFrame) -> Chart:
     which = f" These are the {MOST_ROWS} surest." if len(terms) > MOST_ROWS else ""
     terms = terms.filter(pl.max_horizontal("low", 1 / pl.col("high")).rank("ordinal", descending=True) <= MOST_ROWS)
     caption = "How many times as dense visits are at one value as at another, with the other layers held fixed."
-    with (chart := Chart("What effort follows", caption + which)).drawn(height_for(len(terms))) as axes:
+    chart = Chart("What effort follows", caption + which)
+    with chart.drawn(height_for(len(terms))) as axes:
         names = [f"{short(layer, 14)}: {short(a, 14)} vs {short(b, 10)}" for layer, a, b in terms[:, :3].rows()]
         _dots(axes, terms, terms["ratio"], terms["ratio"] > 1, names)
-        reach = np.clip(np.exp(np.abs(np.log(terms["ratio"].to_numpy())).max()) * 4, 10, 1e4)
+        furthest = np.exp(np.abs(np.log(terms["ratio"].to_numpy())).max())
+        reach = np.clip(furthest * 4, 10, 1e4)
         axes.axvline(1, color=GREY, linewidth=0.8, zorder=0)
         axes.set(xscale="log", xlim=(1 / reach, reach))
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
@@ -147,7 +162,8 @@ def _dots(axes: Axes, rows: pl.DataFrame, values: pl.Series, is_more: pl.Series,
 
 def _climates(climates: pl.DataFrame) -> Chart:
     caption = "The first two principal components of the area's climate. Orange climates have no records."
-    with (chart := Chart("Climate space", caption)).drawn(3.6) as axes:
+    chart = Chart("Climate space", caption)
+    with chart.drawn(3.6) as axes:
         for rows, colour in ((climates.filter(records=0), ORANGE), (climates.filter(pl.col("records") > 0), GREEN)):
             sizes = 4 + 100 * np.sqrt(rows["available"].to_numpy() / climates["available"].to_numpy().max())
             axes.scatter(rows["first_axis"], rows["second_axis"], s=sizes, color=colour, marker="s", linewidths=0)

@@ -1,6 +1,7 @@
 """What an audit found, in plain sentences. Only a difference that is `significant` is ever claimed."""
 
 from collections.abc import Iterable, Iterator
+from math import ceil
 from typing import Any
 
 import polars as pl
@@ -28,7 +29,9 @@ KINDS = {
     "taxon": ("Taxon", "the species recorded", "{value}"),
 }
 OF_PLACES = ("partition", "layer")
-MOST_OF_PLACES, MOST_TERMS, MOST_TOLD = 3, 3, 5
+MOST_OF_PLACES = 3
+MOST_TERMS = 3
+MOST_TOLD = 5
 EXCESS = pl.col("share") - pl.col("available")
 
 
@@ -47,19 +50,29 @@ def audit_findings(database: Database, audit: Audit) -> Iterator[Finding]:
 
 
 def percent(share: float) -> str:
-    """Never 0% or 100% for what is not."""
+    """Write a share as a percentage, which is 0% or 100% only if it is exactly that."""
     if 0 < share < 0.001:
         return "under 0.1%"
-    return "over 99%" if 0.99 < share < 1 else f"{share:.1%}" if 0 < share < 0.095 else f"{share:.0%}"
+    if 0 < share < 0.095:
+        return f"{share:.1%}"
+    if 0.99 < share < 1:
+        return "over 99%"
+    return f"{share:.0%}"
 
 
 def times(ratio: float) -> str:
-    return f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2g}" if not 0.8 < ratio < 1.25 else f"{ratio:.2f}"
+    if ratio >= 10:
+        return f"{ratio:,.0f}"
+    if 0.8 < ratio < 1.25:
+        return f"{ratio:.2f}"
+    return f"{ratio:.2g}"
 
 
 def _scope(database: Database, facts: dict[str, Any]) -> Finding:
     funnel = dict(database.frame("SELECT reason, observations FROM funnel WHERE observations > 0 ORDER BY step").rows())
-    rows, kept, fates = sum(funnel.values()), funnel["kept"], facts["records"]
+    rows = sum(funnel.values())
+    kept = funnel["kept"]
+    fates = facts["records"]
     dropped = [f"{count:,} {reason}" for reason, count in funnel.items() if reason != "kept"]
     sentences = [f"The others were dropped as: {', '.join(dropped)}.", *heavy_filters(funnel)] if dropped else []
     size = f"{rounded(facts['area_km2']):,.10g} km², in cells of {distance(facts['cell_m'])}"
@@ -82,16 +95,20 @@ def _scope(database: Database, facts: dict[str, Any]) -> Finding:
     for why in dict.fromkeys(facts["left_out"].values()):
         names = ", ".join(name for name, its in facts["left_out"].items() if its == why)
         sentences.append(f"It could not use {names} ({why}).")
-    return f"All {rows:,} rows count." if kept == rows else f"{kept:,} of {rows:,} rows count.", " ".join(sentences)
+    claim = f"All {rows:,} rows count." if kept == rows else f"{kept:,} of {rows:,} rows count."
+    return claim, " ".join(sentences)
 
 
 def telling(shares: pl.DataFrame, config: Config) -> tuple[list[pl.DataFrame], list[pl.DataFrame]]:
-    """The rows of each layer or partition, the most telling first. Apart from them, the lesser columns of an entry."""
-    firsts, lesser = dict[str, pl.DataFrame](), list[pl.DataFrame]()
+    """Give the rows of the most telling column of each config entry, best first, and then those of the others."""
+    firsts: dict[str, pl.DataFrame] = {}
+    lesser: list[pl.DataFrame] = []
     for rows in _in_order(shares).partition_by("kind", "name", maintain_order=True):
         entry = config.layer_entry(rows["name"][0]) if rows["kind"][0] == "layer" else "partitions"
-        if firsts.setdefault(entry, rows) is not rows:
+        if entry in firsts:
             lesser.append(rows)
+        else:
+            firsts[entry] = rows
     return sorted(firsts.values(), key=lambda rows: rows["kind"][0] == "layer"), lesser
 
 
@@ -113,13 +130,15 @@ def _listed(names: Iterable[str], last: str) -> str:
     shown = list(names)
     if len(shown) > MOST_TOLD + 1:
         shown[MOST_TOLD:] = [f"{len(shown) - MOST_TOLD} more"]
-    return f" {last} ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+    *others, final = shown
+    return f"{', '.join(others)} {last} {final}" if others else final
 
 
 def _difference(rows: pl.DataFrame) -> Finding:
     """`rows` are of one kind or subject. The first has the largest excess of those that are beyond noise."""
     clear = rows.filter("significant")
-    first, last = clear.row(0, named=True), clear.row(-1, named=True)
+    first = clear.row(0, named=True)
+    last = clear.row(-1, named=True)
     sentences = [f"Allowing for chance, its share is {_interval(first)}."]
     if first["share"] > first["available"] and last["share"] < last["available"]:
         sentences.append(f"At the other end, {_shares_of(last)}.")
@@ -130,7 +149,8 @@ def _no_difference(subjects: list[pl.DataFrame], least_observers: int) -> Iterat
     """The shares are still true of these records, so each subject's largest excess is told."""
     firsts = [rows.row(0, named=True) for rows in subjects]
     for is_few in (False, True):
-        if rows := [row for row in firsts if (row["effective_observers"] < least_observers) == is_few]:
+        rows = [row for row in firsts if (row["effective_observers"] < least_observers) == is_few]
+        if rows:
             by = _listed((row["name"] if row["kind"] in OF_PLACES else row["kind"] for row in rows), "or")
             seen = "; ".join(_shares_of(row) for row in rows[:MOST_TOLD])
             if is_few:
@@ -169,12 +189,14 @@ def _effort(terms: pl.DataFrame, visits: int) -> Iterator[Finding]:
             f"{how.capitalize()}, none is beyond noise in {visits:,} visits.{hidden}",
         )
         return
-    sentences = [
-        f"Visits are {times(row['ratio'])} times as dense where {row['layer']} is {row['value']} as where it is "
-        f"{row['reference']} ({times(row['low'])} to {times(row['high'])})."
-        + (f" That also stands for {_listed(row['stands_for'].split(', '), 'and')}." if row["stands_for"] else "")
-        for row in strongest.head(MOST_TERMS).iter_rows(named=True)
-    ]
+    sentences = []
+    for row in strongest.head(MOST_TERMS).iter_rows(named=True):
+        sentences.append(
+            f"Visits are {times(row['ratio'])} times as dense where {row['layer']} is {row['value']} as where it is "
+            f"{row['reference']} ({times(row['low'])} to {times(row['high'])})."
+        )
+        if row["stands_for"]:
+            sentences.append(f"That also stands for {_listed(row['stands_for'].split(', '), 'and')}.")
     yield f"Effort follows {_listed(strongest['layer'], 'and')}.", f"{' '.join(sentences)} That is {how}."
 
 
@@ -187,10 +209,12 @@ def _observers(database: Database, turnout: dict[str, Any]) -> Finding:
 
 
 def _coverage(database: Database) -> Finding:
-    """Plain counts, which say nothing of cause."""
+    """Tell how much of the area has records. These are plain counts, which say nothing of cause."""
     cells = database.frame("SELECT visits, completeness FROM cells")
-    visits, known = cells["visits"].sort(descending=True).to_numpy(), cells["completeness"].drop_nulls().to_numpy()
-    busiest, empty = visits[: -(-len(visits) // 10)], (visits == 0).sum()
+    visits = cells["visits"].sort(descending=True).to_numpy()
+    known = cells["completeness"].drop_nulls().to_numpy()
+    busiest = visits[: ceil(len(visits) / 10)]
+    empty = (visits == 0).sum()
     lists = f"The busiest {len(busiest):,} had {percent(busiest.sum() / max(visits.sum(), 1))} of the visits. "
     if len(known):
         lists += (
@@ -199,7 +223,8 @@ def _coverage(database: Database) -> Finding:
         )
     else:
         lists += "None has had enough to say how complete its species list is."
-    climates, climate = database.frame("FROM climates"), ""
+    climates = database.frame("FROM climates")
+    climate = ""
     if len(climates):
         lacking = climates.filter(records=0)["available"]
         climate = (

@@ -68,7 +68,8 @@ def _by_day(database: Database) -> Chart:
     with chart.drawn(2.8) as axes:
         for colour, rows in ((GREEN, days.filter(event=False)), (ORANGE, days.filter(event=True))):
             axes.vlines(rows["observed_on"].to_numpy(), 0, rows["n"], color=colour, linewidth=0.6, rasterized=True)
-        axes.xaxis.set_major_locator(locator := AutoDateLocator(maxticks=8))
+        locator = AutoDateLocator(maxticks=8)
+        axes.xaxis.set_major_locator(locator)
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
         axes.set(ylabel="observations", ylim=(0, None))
     return chart

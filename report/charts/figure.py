@@ -11,7 +11,11 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-INK, GREY, GREEN, ORANGE, BLUE = "#22302a", "#a9b1ac", "#2f7d5b", "#c8601c", "#3a6ea5"
+INK = "#22302a"
+GREY = "#a9b1ac"
+GREEN = "#2f7d5b"
+ORANGE = "#c8601c"
+BLUE = "#3a6ea5"
 WIDTH_INCHES = 5
 STYLE: Any = {
     "font.size": 9.5,
@@ -36,7 +40,8 @@ class Chart:
     def drawn(self, height: float = 3.2) -> Iterator[Axes]:
         # A glyph that the font lacks is drawn as a box, and the tables have the name in full.
         with rc_context(STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):
-            figure, buffer = Figure((WIDTH_INCHES, height), layout="constrained"), BytesIO()
+            figure = Figure((WIDTH_INCHES, height), layout="constrained")
+            buffer = BytesIO()
             yield figure.subplots()
             figure.savefig(buffer, format="svg", dpi=170, metadata=dict.fromkeys(["Date", "Creator", "Type"]))
         self.svg = buffer.getvalue()

@@ -23,8 +23,12 @@ from divshift.report.charts.figure import GREY, Chart, short
 from divshift.stats.audit.subjects import FEW_VALUES, holds_classes
 from divshift.store import own_files
 
-CELLS_ACROSS, KM_A_DEGREE = 70, 111.2
-MOST_LAYERS, MOST_CLASSES = 8, 12
+CELLS_ACROSS = 70
+MARGIN_CELLS = 3
+KM_A_DEGREE = 111.2
+MOST_LAYERS = 8
+MOST_CLASSES = 12
+CLASS_COLOURS = (0, 2, 4, 6, 8, 10, 12, 16, 18, 3, 5, 9)  # Places in the colour map tab20, avoiding its greys.
 LAND = ("#eceee9", "#e1e4de", "#d7dbd4")
 
 
@@ -51,16 +55,19 @@ class Atlas:
         query = f"SELECT min({self.x}), max({self.x}), min(latitude), max(latitude) FROM {self.source}"
         west, east, south, north = self.database.frame(query).row(0)
         squeeze = max(np.cos(np.radians((south + north) / 2)), 0.1)
-        cell = max(max((east - west) * squeeze, north - south) / CELLS_ACROSS, self.least_cell)
+        extent = max((east - west) * squeeze, north - south)
+        cell = max(extent / CELLS_ACROSS, self.least_cell)
+        least_cells = min(CELLS_ACROSS, (north - south) / cell) * 2 / 3  # This keeps a map from being a thin strip.
 
         def axis(low: float, high: float, step: float) -> Any:
-            cells = int(max((high - low) / step + 6, min(CELLS_ACROSS, (north - south) / cell) * 2 / 3))
-            return (low + high) / 2 + (np.arange(cells + 1) - cells / 2) * step
+            cells = int(max((high - low) / step + 2 * MARGIN_CELLS, least_cells))
+            middle = (low + high) / 2
+            return middle + (np.arange(cells + 1) - cells / 2) * step
 
         return axis(west, east, cell / squeeze), axis(south, north, cell)
 
     def cells(self, value: str) -> pl.DataFrame:
-        """An aggregate of the rows in each cell that has any."""
+        """Aggregate the rows in each cell that has any."""
         column, row = (
             f"floor(({name} - ({edges[0]})) / {edges[1] - edges[0]})::INT"
             for name, edges in zip((self.x, "latitude"), self.edges, strict=True)
@@ -82,27 +89,31 @@ class Atlas:
 
     @cached_property
     def _land(self) -> tuple[list[Any], list[str]]:
-        rings, shades = [], []
+        rings = []
+        shades = []
         release = self.database.release
         for path in own_files.parquet_files(release.table("outline")) if release.config().regions.path else ():
             outline = files.read_parquet(path).with_columns(pl.col("region").rank("dense"))
             for piece in outline.partition_by("piece"):
                 corners = piece.select("longitude", "latitude").to_numpy()
-                rings.append(corners - [360 * round((corners[0, 0] - self.centre) / 360), 0])
+                turns = round((corners[0, 0] - self.centre) / 360)
+                rings.append(corners - [360 * turns, 0])
                 shades.append(LAND[piece["region"][0] % len(LAND)])
         return rings, shades
 
 
 def maps(database: Database) -> Iterator[Chart]:
     yield from _ranges(database)
-    atlas, config = Atlas(database), database.release.config()
+    atlas = Atlas(database)
+    config = database.release.config()
     if atlas.centre is None:
         return
     yield shaded(atlas, Chart("Observation density", "Observations in each cell."), atlas.cells("count(*)"), log=True)
     audit = database.release.audit
-    atlas, where = (
-        (Atlas(database, "background"), "over each cell") if audit else (atlas, "at each cell's observations")
-    )
+    where = "at each cell's observations"
+    if audit:
+        atlas = Atlas(database, "background")
+        where = "over each cell"
     entries = [name for name in config.layers if not (audit and name in audit.facts["left_out"])]
     for entry in entries[:MOST_LAYERS]:
         name = next(name for name in database.manifest["layers"] if fnmatchcase(name, entry))
@@ -138,7 +149,8 @@ def shaded(atlas: Atlas, chart: Chart, cells: pl.DataFrame, log: bool = False) -
     with chart.drawn(4.2) as axes:
         values = cells["value"].to_numpy()
         colours = {"cmap": "magma_r", "norm": LogNorm(0.5, max(values.max(), 10))} if log else {"cmap": "viridis"}
-        bar = axes.figure.colorbar(atlas.paint(axes, cells, values, **colours), shrink=0.7, format="{x:,g}")
+        image = atlas.paint(axes, cells, values, **colours)
+        bar = axes.figure.colorbar(image, shrink=0.7, format="{x:,g}")
         bar.ax.yaxis.set_minor_formatter(NullFormatter())
     return chart
 
@@ -146,10 +158,8 @@ def shaded(atlas: Atlas, chart: Chart, cells: pl.DataFrame, log: bool = False) -
 def _classed(atlas: Atlas, chart: Chart, cells: pl.DataFrame, label: Callable[[object], str]) -> Chart:
     counts = cells["value"].value_counts().sort("count", "value", descending=[True, False])
     classes = counts["value"].head(MOST_CLASSES).sort().to_list()
-    palette: list[Any] = [
-        *(colormaps["tab20"](n) for n in (0, 2, 4, 6, 8, 10, 12, 16, 18, 3, 5, 9)[: len(classes)]),
-        GREY,
-    ]
+    palette: list[Any] = [colormaps["tab20"](number) for number in CLASS_COLOURS[: len(classes)]]
+    palette.append(GREY)
     with chart.drawn(4.2) as axes:
         codes = cells["value"].replace_strict(classes, range(len(classes)), default=len(classes))
         atlas.paint(axes, cells, codes, cmap=ListedColormap(palette), vmin=0, vmax=len(classes))

@@ -12,7 +12,8 @@ from divshift.report.studied import PAIR_NAME, SHIFTS, Studied
 
 
 def result_charts(studied: Studied) -> Iterator[Chart]:
-    if len(compared := studied.compared.with_columns(PAIR_NAME)):
+    compared = studied.compared.with_columns(PAIR_NAME)
+    if len(compared):
         yield _diffs(compared, studied.accuracy)
         yield _diffs_against_jsd(compared)
     scored = studied.like_headlines(studied.plain, "paper").filter(SHIFTS, reference="same_model")
@@ -23,7 +24,9 @@ def result_charts(studied: Studied) -> Iterator[Chart]:
 
 
 def _colour(row: dict[str, float]) -> str:
-    return (ORANGE if row["diff"] < 0 else GREEN) if row["significant"] else GREY
+    if not row["significant"]:
+        return GREY
+    return ORANGE if row["diff"] < 0 else GREEN
 
 
 def _diffs(shifted: pl.DataFrame, accuracy: str) -> Chart:
@@ -60,7 +63,7 @@ def _diffs_against_jsd(shifted: pl.DataFrame) -> Chart:
 
 
 def _heat_map(scored: pl.DataFrame, accuracy: str) -> Chart:
-    """For the pairs of one bias."""
+    """Draw the accuracy of each pair of one bias, by its training and its test partition."""
     cells = {(train, train): value for train, value in scored.select("train", "in_domain").iter_rows()}
     cells |= {(train, test): value for train, test, value in scored.select("train", "test", "shifted").iter_rows()}
     trains = list(dict.fromkeys(scored["train"]))
@@ -89,7 +92,11 @@ def _curves(epochs: pl.DataFrame) -> Chart:
     chart = Chart("Training curves", f"Top-{top} accuracy on validation. A dot marks the checkpoint that was kept.")
     with chart.drawn(max(height_for(len(runs)), 3.4)) as axes:
         for number, run in enumerate(runs):
-            colour, kept = colormaps["tab20"](number * 2 % 20 + number // 10 % 2), run.filter("kept")
+            # The colour map has ten hues, each dark and then light. The dark ones are used first.
+            hue = number % 10
+            is_light = number // 10 % 2
+            colour = colormaps["tab20"](2 * hue + is_light)
+            kept = run.filter("kept")
             axes.plot(run["epoch"], run["validation_accuracy"], color=colour, label=short(run["partition"][0], 22))
             axes.plot(kept["epoch"], kept["validation_accuracy"], "o", color=colour, markersize=4)
         axes.set(xlabel="epoch", ylabel="validation accuracy")
