@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from dataclasses import replace
+from divshift.io.files import Place
 from divshift.jobs.fetching.differences import write_differences
 from divshift.jobs.fetching.fetch import fetch_and_pack
 from divshift.jobs.fetching.workers import ThisProcess
-from divshift.io.files import Place
 from divshift.store import Store, jobs
 from divshift.upkeep.photo_counts import PhotoCounts
 

@@ -5,10 +5,12 @@ divshift submit MASTER -- patches --store STORE
 
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 
-from pyspark.sql import DataFrame, SparkSession
+import pyarrow as pa
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from upath import UPath
 
@@ -16,10 +18,8 @@ from divshift import identity
 from divshift.config import Config
 from divshift.errors import InputError
 from divshift.io import files
-from divshift.jobs.spark import parquet, session
-from collections.abc import Iterator
-import pyarrow as pa
 from divshift.jobs.fetching.plans import planning, runs_of, write_plan
+from divshift.jobs.spark import parquet, session
 from divshift.jobs.spark.session import spark_session
 from divshift.jobs.spark.sizing import sized_for
 from divshift.jobs.spark.tasks import spark_step, stream_each_task

@@ -10,14 +10,14 @@ from divshift.query.database import Database
 from divshift.stats.pair import TOO_SMALL
 from divshift.stats.remedies.remedy import PLAIN
 from divshift.stats.study import OPEN_SET
+from divshift.store import format_1
 
 PAIR = ["bias", "train", "test"]
 SHIFTS = pl.col("train") != pl.col("test")
 PAIR_NAME = pl.format("{} → {}", "train", "test").alias("pair")
 PAIR_OR_BASELINE = pl.when(SHIFTS).then(PAIR_NAME).otherwise("train").alias("pair")
 TOP = pl.col("metric").str.extract(r"^top(\d+)").cast(pl.Int64).alias("top")
-# Rows of format 1 have no `headline`, and were all judged by this.
-HEADLINE = pl.col("headline").fill_null((pl.col("metric") == "top1_obs") & (pl.col("comparison") == "matched"))
+HEADLINE = format_1.headline()
 FINDING = (
     pl.when("significant")
     .then(pl.lit("beyond noise"))

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from divshift.query.database import Database
-from divshift.query.sql import identifier
+from divshift.query.sql import DRIVER_MEMORY, identifier
 from divshift.stats.jsd import jsd
 from divshift.store import Release
 
 KEYS = {"observations": "observation_uuid", "photos": "photo_id", "species": "species_id"}
-# A driver shares its memory with Spark. Past this, DuckDB joins on the disk.
-MEMORY_LIMIT = "2GB"
 
 
 @dataclass(frozen=True)
@@ -111,7 +109,7 @@ def _tally(old: Release, new: Release, table: str) -> pl.DataFrame:
         return f"count(*) FILTER (a.{column} IS DISTINCT FROM b.{column}) AS {identifier(name)}"
 
     query = f"""
-        SET memory_limit = '{MEMORY_LIMIT}';
+        SET memory_limit = '{DRIVER_MEMORY}';
         SELECT a.species_id AS _species, a.species_id IS DISTINCT FROM b.species_id AS _moved,
             coalesce(goal.species_id IS NULL OR goal.genus_id = origin.genus_id, false) AS _plausible,
             count(*) AS _records, {", ".join(map(changes_in, common))}

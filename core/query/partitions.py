@@ -49,9 +49,10 @@ class Partitions:
                 raise InputError(
                     f"{self.database.release.folder}: it does not list its unlabelled photos. Build again."
                 )
-            return pl.DataFrame(schema={"photo_id": pl.Int64, "file": pl.String})
+            return pl.DataFrame(schema={"photo_id": pl.Int64, "file": pl.String, "bytes": pl.Int64})
         query = f"""
-            SELECT photo_id, file, status FROM photos LEFT JOIN (FROM downloads WHERE size = ?) USING (photo_id)
+            SELECT photo_id, file, bytes, status
+            FROM photos LEFT JOIN (FROM downloads WHERE size = ?) USING (photo_id)
             SEMI JOIN (FROM {UNLABELLED} WHERE name = ? AND split != 'test') USING (observation_uuid)
             WHERE NOT contested ORDER BY photo_id
         """

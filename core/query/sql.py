@@ -15,6 +15,8 @@ from divshift.query import catalog
 from divshift.store import Release, StoredTable, own_files
 
 DAMAGED = re.compile(r"""^Invalid Input Error: .*[Ff]ile ['"](.*\.parquet)['"]""")
+# A driver shares its memory with Spark. Past this, DuckDB sorts and joins on the disk.
+DRIVER_MEMORY = "2GB"
 
 
 def connect(release: Release, query: str | None = None) -> duckdb.DuckDBPyConnection:

@@ -4,11 +4,21 @@ Such a store is never rewritten, and later jobs add to it in today's format. So 
 missing, and not by a format's number.
 """
 
-from fnmatch import fnmatchcase
-from typing import Any
+from __future__ import annotations
 
+from datetime import datetime
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any
+
+from upath import UPath
+
+from divshift import identity
 from divshift.store.pointer import Pointer
 from divshift.store.release import StoredTable
+
+if TYPE_CHECKING:
+    import duckdb
+    import polars as pl
 
 
 def published(pointer: Pointer, release_names: list[str]) -> list[str]:
@@ -38,3 +48,30 @@ def layer_kinds(manifest: dict[str, Any]) -> dict[str, str]:
 def shared_tables(tables: dict[str, StoredTable]) -> dict[str, StoredTable]:
     """Keep the shared tables that a store has. One of format 1 has no `jobs` until its next job."""
     return {name: table for name, table in tables.items() if name != "jobs" or table.folder.exists()}
+
+
+def holder_of_shards(index: pl.DataFrame, pack: str) -> pl.Series | str:
+    """Give the pack that holds each shard of an index. In format 1 a pack borrowed none, so its index named none."""
+    return index["pack"] if "pack" in index.columns else pack
+
+
+def whole_index(index: duckdb.DuckDBPyRelation, pack_literal: str) -> duckdb.DuckDBPyRelation:
+    """Give an index the columns by which a later release borrows its shards."""
+    if "pack" in index.columns:
+        return index
+    return index.select(f"*, {pack_literal} AS pack, count(*) OVER (PARTITION BY shard) AS shard_photos")
+
+
+def changed_inputs(manifest: dict[str, Any], paths: list[UPath]) -> list[str]:
+    """List the inputs that have changed since a build. Format 1 recorded no contents, so there their times decide."""
+    if "tables_key" in manifest:
+        return [path for path, contents in identity.contents(paths).items() if manifest["inputs"].get(path) != contents]
+    built = datetime.fromisoformat(manifest["created"]).timestamp() + 1
+    return [str(path) for path in paths if path.stat().st_mtime > built]
+
+
+def headline() -> pl.Expr:
+    """Tell the results by which a pair is judged. Format 1 marked none, and judged every pair by one metric."""
+    import polars as pl
+
+    return pl.col("headline").fill_null((pl.col("metric") == "top1_obs") & (pl.col("comparison") == "matched"))

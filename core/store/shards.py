@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from upath import UPath
 
 from divshift.io import files, seal
-from divshift.store import own_files
+from divshift.store import format_1, own_files
 from divshift.store.markers import write_marker
 
 SCHEMA = pa.schema([("photo_id", pa.int64()), ("image", pa.binary())])
@@ -57,7 +57,7 @@ def read_index(root: UPath, packs: list[UPath]) -> pl.DataFrame:
     for pack in packs:
         for path in own_files.parquet_files(pack / "index"):
             rows = files.read_parquet(path)
-            holder = pl.col("pack") if "pack" in rows.columns else pl.lit(pack_name(root, pack))
+            holder = pl.lit(format_1.holder_of_shards(rows, pack_name(root, pack)))
             shard = pl.format(str(shard_path(UPath("{}"), "{}")), holder, "shard")
             frames.append(rows.select("photo_id", shard=shard.cast(pl.Categorical)))
     # Two runs of `photos` at once may both have packed a photo.

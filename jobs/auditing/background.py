@@ -1,6 +1,7 @@
 """Gives a lattice of points the region and the layers, by the joins that gave them to the observations."""
 
-from collections import Counter
+from collections.abc import Iterable, Iterator
+from math import ceil
 
 import numpy as np
 import polars as pl
@@ -8,11 +9,9 @@ from pyspark.sql import SparkSession
 from upath import UPath
 
 from divshift.io import files
-from collections.abc import Iterable, Iterator
-from math import ceil
 from divshift.jobs.building.polygons import with_polygons
 from divshift.jobs.spark.sizing import task_count
-from divshift.jobs.spark.tasks import run_tasks, spark_step
+from divshift.jobs.spark.tasks import spark_step
 from divshift.query.database import Database
 from divshift.udfs.building.writing import PartitionedTable, part_file, write_by_region, write_task
 from divshift.udfs.layers.layers import Layers, with_values

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from divshift.config import Config, Partition
+from divshift.config import Partition
 from divshift.jobs.auditing.study_area import StudyArea
 from divshift.query.database import Database
 from divshift.stats.audit import subjects

@@ -8,7 +8,6 @@ import polars as pl
 from pyspark.sql import SparkSession
 from upath import UPath
 
-from divshift.store import Release
 from divshift.config import Config
 from divshift.errors import InputError
 from divshift.io.threads import in_background
@@ -23,6 +22,7 @@ from divshift.stats.audit import cells
 from divshift.stats.audit.climate import Climates
 from divshift.stats.audit.records import COLUMNS
 from divshift.stats.audit.subjects import Variable
+from divshift.store import Release
 from divshift.udfs.audit.area import Area, AroundRecords, WithinRegions, with_cells
 from divshift.udfs.building.partitions import Rules, tested_rows
 from divshift.udfs.layers.grid import Grid

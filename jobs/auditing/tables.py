@@ -23,7 +23,9 @@ BANDS = ["records", "visits", "observers", "richness", "estimated_richness", "co
 CELL_COLUMNS = ["cell", "grid_row", "grid_column", "longitude", "latitude", "area_km2"]
 
 
-def write_tables(folder: UPath, area: StudyArea, tallies: Tallies, conclusions: Conclusions, settings: AuditConfig) -> None:
+def write_tables(
+    folder: UPath, area: StudyArea, tallies: Tallies, conclusions: Conclusions, settings: AuditConfig
+) -> None:
     climates = pl.DataFrame(schema=CLIMATES)
     is_new = pl.lit(False)
     if area.climates and tallies.by_climate is not None:

@@ -17,14 +17,14 @@ from divshift.errors import InputError
 from divshift.identity import Decides
 from divshift.io import files
 from divshift.jobs.building.funnel import write_funnel
-from divshift.jobs.building.observations import write_observations
-from divshift.jobs.building.small_files import gather_small_files
-from divshift.jobs.spark.sizing import sized_for, task_count
 from divshift.jobs.building.manifest import Facts, describe_release, release_keys
+from divshift.jobs.building.observations import write_observations
 from divshift.jobs.building.partitions import finish_partitions
 from divshift.jobs.building.reuse import reused_release
+from divshift.jobs.building.small_files import gather_small_files
 from divshift.jobs.spark import parquet
 from divshift.jobs.spark.session import spark_session
+from divshift.jobs.spark.sizing import sized_for, task_count
 from divshift.jobs.spark.tasks import for_each_task, run_tasks, spark_step
 from divshift.store import Draft, Release, Store, own_files
 from divshift.store.jobs import job

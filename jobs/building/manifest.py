@@ -1,7 +1,6 @@
 """What a release says about itself."""
 
 import platform
-from collections import Counter
 from dataclasses import asdict, dataclass, field, fields
 from importlib.metadata import version
 from typing import Any, Self
@@ -10,10 +9,8 @@ import rasterio
 
 import divshift
 from divshift.config import Config
-from divshift.errors import InputError
 from divshift.identity import Decides, digest, settings
 from divshift.store import Draft, Release, own_files
-from divshift.udfs.sources.cleaning import REASONS
 
 LIBRARIES = ("polars", "pyarrow", "numpy", "shapely", "pyproj", "rasterio")
 

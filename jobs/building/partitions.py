@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 from pyspark.sql import SparkSession
-
 from upath import UPath
+
 from divshift.config import Config, Partition
 from divshift.io import files
 from divshift.jobs.building.conditions import check_names_differ, tested_files

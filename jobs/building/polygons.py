@@ -1,6 +1,5 @@
 """Gives points the codes of their polygons. Tasks settle the easy points, and Sedona joins the doubtful ones."""
 
-from collections.abc import Callable
 from functools import partial, reduce
 
 import polars as pl
@@ -64,4 +63,6 @@ def _joined(spark: SparkSession, shapes: Joinable, locator: Locator, folder: UPa
         return parquet.read(spark, folder / name).select(F.expr("ST_GeomFromWKB(wkb)").alias(name), *codes)
 
     edges = in_spark(shapes.edges, "edge") if len(shapes.edges) else None
-    return join_polygons(parquet.read(spark, folder / "points"), in_spark(shapes.pieces, "piece"), edges, locator.snap_m)
+    return join_polygons(
+        parquet.read(spark, folder / "points"), in_spark(shapes.pieces, "piece"), edges, locator.snap_m
+    )

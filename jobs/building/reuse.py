@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from divshift.jobs.building.manifest import Facts
-from divshift.store import Draft
 from divshift import progress
 from divshift.config import Config
-from divshift.store import Release, Store, own_files
+from divshift.jobs.building.manifest import Facts
+from divshift.store import Draft, Release, Store, own_files
 
 OBSERVATION_TABLES = ("observations", "photos", "species", "funnel", "malformed", "outline")
 

@@ -2,12 +2,11 @@
 
 from collections import Counter
 from datetime import datetime
+from itertools import groupby
 
 import polars as pl
 from upath import UPath
 
-from itertools import groupby
-from divshift.udfs.photos.results import PREFIX_DIGITS
 from divshift.config import Config
 from divshift.io import files
 from divshift.photos.statuses import OUTAGE, Status
@@ -16,6 +15,7 @@ from divshift.query.database import Database
 from divshift.store import Release, StoredTable, own_files
 from divshift.udfs.photos.fetch import is_http
 from divshift.udfs.photos.pace import HOPELESS_SHARE
+from divshift.udfs.photos.results import PREFIX_DIGITS
 from divshift.upkeep.outage import Evidence, outage
 from divshift.upkeep.placeholders import AskAgain, erase_placeholders, find_placeholders
 

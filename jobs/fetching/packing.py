@@ -65,9 +65,7 @@ def _borrow(connection: duckdb.DuckDBPyConnection, release: Release, size: str, 
     """List the photos that stay in an earlier release's shards in the pack's index, and count them."""
     if not (lenders := _lending_packs(release, size)):
         return 0
-    root = release.store.shards
-    indexes = (format_1.index_of_shards(connection.sql(f"FROM {_index_of(each)}"), root, each) for each in lenders)
-    lent = " UNION ALL BY NAME ".join(f"({index.sql_query()})" for index in indexes)
+    lent = " UNION ALL BY NAME ".join(f"({_whole_index(connection, release, lender)})" for lender in lenders)
     least_percent = f"{LEAST_PERCENT_FULL} + md5_number_lower(shard) % {MOST_PERCENT_FULL - LEAST_PERCENT_FULL}"
     # Two runs of `photos` at once may both have packed a photo.
     connection.execute(f"""
@@ -89,7 +87,9 @@ def _borrow(connection: duckdb.DuckDBPyConnection, release: Release, size: str, 
 
 def _lending_packs(release: Release, size: str) -> list[UPath]:
     """Find those of the newest other release that has shards."""
-    others = (each for each in reversed(release.store.releases()) if each.shards != release.shards and not each.is_shared)
+    others = (
+        each for each in reversed(release.store.releases()) if each.shards != release.shards and not each.is_shared
+    )
     return next(filter(None, (shards.finished_packs(other.shards / size) for other in others)), [])
 
 
@@ -97,8 +97,17 @@ def _index_of(pack: UPath) -> str:
     return sql.read_parquet(StoredTable(pack / "index", evolved=True))
 
 
+def _whole_index(connection: duckdb.DuckDBPyConnection, release: Release, pack: UPath) -> str:
+    name = sql.literal(shards.pack_name(release.store.shards, pack))
+    return format_1.whole_index(connection.sql(f"FROM {_index_of(pack)}"), name).sql_query()
+
+
 def _in_batches(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyRelation:
     """Files that were fetched one after another go together, since they hold the same few groups."""
-    sizes = connection.sql("SELECT file, sum(bytes)::BIGINT AS bytes FROM unplaced GROUP BY 1 ORDER BY min(tried_at), 1")
+    sizes = connection.sql(
+        "SELECT file, sum(bytes)::BIGINT AS bytes FROM unplaced GROUP BY 1 ORDER BY min(tried_at), 1"
+    )
     connection.register("batches", in_batches(pl.DataFrame(sizes.to_arrow_table())).to_arrow())
-    return connection.sql('SELECT photo_id, "group", file, batch FROM unplaced JOIN batches USING (file) ORDER BY batch')
+    return connection.sql(
+        'SELECT photo_id, "group", file, batch FROM unplaced JOIN batches USING (file) ORDER BY batch'
+    )

@@ -1,10 +1,8 @@
 """A store's tables as Spark DataFrames."""
 
-from typing import Any
-
 import polars as pl
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, Observation, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_type
 from pyspark.sql.types import StringType, StructType
 from upath import UPath

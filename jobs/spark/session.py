@@ -11,17 +11,16 @@ from urllib.parse import unquote
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
-
 from upath import UPath
-from divshift.io import files
-from divshift.store.jobs import running_job
-from divshift.config import Config
+
 from divshift.config_file import flatten
 from divshift.errors import DamagedFile, InputError, first_line
+from divshift.io import files
 from divshift.jobs.spark import jvm
 from divshift.jobs.spark.launch import S3A, SEDONA_KRYO, jar_of, java, silence_sedona, start_session
 from divshift.jobs.spark.memory import memory_explained
 from divshift.store import Store
+from divshift.store.jobs import running_job
 
 OWN_SETTINGS = "spark.divshift."
 # As many tasks look for the store, so that most executors get one.
@@ -49,7 +48,9 @@ def spark_session(
         if on_s3 and not jar_of(S3A):
             packages = ",".join(jvm.S3_PACKAGES[jvm.spark_line(spark.version)])
             raise InputError(f"This Spark session has no jars for S3. Start Spark with --packages {packages}.")
-        changeable = {key: value for key, value in chosen.items() if spark.conf.isModifiable(key) or key.startswith(OWN_SETTINGS)}
+        changeable = {
+            key: value for key, value in chosen.items() if spark.conf.isModifiable(key) or key.startswith(OWN_SETTINGS)
+        }
         with _mistakes_explained(), settings(spark, changeable):
             if store is not None:
                 check_executors_reach(spark, store.root)
@@ -59,7 +60,7 @@ def spark_session(
 def check_executors_reach(spark: SparkSession, root: UPath) -> None:
     """A folder serves a cluster only if it is on a shared disk. Otherwise each executor would write to its own."""
     context = spark.sparkContext
-    is_one_process = context.master == "local" or context.master.startswith("local[")
+    is_one_process = re.fullmatch(r"local(\[.*])?", str(context.master))
     if is_one_process or not files.is_local(root) or not (job := running_job()):
         return
     lease = job.lease.path.path

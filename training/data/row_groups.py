@@ -61,8 +61,8 @@ def _through_petastorm(shards: Sequence[UPath], in_flight: int) -> Iterator[RowG
         readers = [
             stack.enter_context(make_batch_reader(urls[first::in_flight], **options)) for first in range(in_flight)
         ]
-        in_turn = islice(cycle(readers), len(urls))
-        for row_group in map(next, in_turn):
+        for reader in islice(cycle(readers), len(urls)):
+            row_group = next(reader)
             yield row_group.photo_id.tolist(), row_group.image
 
 

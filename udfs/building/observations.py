@@ -4,7 +4,6 @@ from collections import Counter
 from datetime import date
 
 import polars as pl
-from upath import UPath
 
 from divshift.config import Filters, Split
 from divshift.udfs.building.hashes import xxhash64

@@ -133,7 +133,9 @@ def draw_quotas(photos: pl.DataFrame, samplers: Samplers, seed: int) -> pl.DataF
 def shortlist_quotas(photos: pl.DataFrame, samplers: Samplers, seed: int) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Divide a share of some species into the memberships that need no draw, and a shortlist for `draw_quotas`."""
     quotas = _quotas(samplers)
-    settled = photos.with_columns(pl.when(quota.is_exempt(pl.col(column))).then(column) for column, quota in quotas.items())
+    settled = photos.with_columns(
+        pl.when(quota.is_exempt(pl.col(column))).then(column) for column, quota in quotas.items()
+    )
     listed = _picked(photos, samplers, seed, lambda quota, members: quota.shortlist(members))
     listed = listed.with_columns(pl.lit(None, SPLITS).alias(column) for column in samplers if column not in quotas)
     return settled, listed.filter(pl.any_horizontal(pl.col(list(samplers)).is_not_null()))

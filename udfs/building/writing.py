@@ -16,10 +16,10 @@ import pyarrow as pa
 from pyproj import CRS
 from upath import UPath
 
-from divshift.store import Draft
-from divshift.store.release import PARTITIONED_BY
 from divshift.errors import InputError, printable
 from divshift.io import files
+from divshift.store import Draft
+from divshift.store.release import PARTITIONED_BY
 
 WKB_POINT = np.dtype([("little_endian", "u1"), ("kind", "<u4"), ("x", "<f8"), ("y", "<f8")])
 LONGEST_NAME_BYTES = 255

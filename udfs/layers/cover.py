@@ -58,7 +58,7 @@ class Cover:
         return self.cells[_row(latitudes), _column(longitudes) % COLUMNS]
 
     def by_whole_degrees(self) -> NDArray[np.bool_]:
-        """Tell whether each square degree holds any covered point, its borders included. It starts in the south-west."""
+        """Tell whether each square degree holds a covered point, its borders included. The south-west comes first."""
         wrapped = np.hstack([self.cells, self.cells[:, :1]])
         side = CELLS_PER_DEGREE + 1
         squares = np.lib.stride_tricks.sliding_window_view(wrapped, (side, side))

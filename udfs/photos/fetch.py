@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -15,12 +15,12 @@ import aiohttp
 import uvloop
 
 import divshift
-from divshift.udfs.photos.noticeboard import Share
 from divshift.config import Photos
 from divshift.errors import first_line
 from divshift.io import files
 from divshift.photos.checksums import checksum_of
 from divshift.photos.statuses import Reply, Status
+from divshift.udfs.photos.noticeboard import Share
 from divshift.udfs.photos.pace import LONGEST_PAUSE_S, Pace
 from divshift.udfs.photos.results import FetchResult, ResultWriter, check_image
 

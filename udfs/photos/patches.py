@@ -72,9 +72,8 @@ def attach_patches(
                 latitudes = batch["latitude"].to_numpy()
                 found = _cut_all(patches, sources, opened, longitudes, latitudes)
             encoded = pa.array([encode_patch(arrays) if arrays else b"" for arrays in found], pa.binary())
-            yield pa.RecordBatch.from_arrays(
-                [batch["shard"], batch["photo_id"], encoded], ["shard", "photo_id", "image"]
-            )
+            kept = ["batch", "group", "photo_id"]
+            yield pa.RecordBatch.from_arrays([*(batch[name] for name in kept), encoded], [*kept, "image"])
 
 
 def _roots(folder: UPath, depth: int = 0) -> dict[str, list[UPath]]:

@@ -10,9 +10,9 @@ from typing import Any
 import polars as pl
 from upath import UPath
 
-from divshift.identity import digest
 from divshift.config import Photos
 from divshift.errors import first_line
+from divshift.identity import digest
 from divshift.io import files
 from divshift.photos import images
 from divshift.photos.checksums import write_checksums

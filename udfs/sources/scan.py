@@ -9,8 +9,8 @@ from datetime import date
 import polars as pl
 from upath import UPath
 
-from divshift.earth.space import COORDINATES
 from divshift.config import Filters, SourceConfig
+from divshift.earth.space import COORDINATES
 from divshift.errors import InputError
 from divshift.io import files
 from divshift.tables.delimited import Parsed, describe_malformed

@@ -7,11 +7,9 @@ import numpy as np
 import polars as pl
 import shapely
 from pyproj import CRS
-from upath import UPath
 
 from divshift.errors import Problems
 from divshift.identity import digest
-from divshift.io import files
 from divshift.udfs.layers.cover import Cover, Floats, widen
 from divshift.udfs.layers.crs import metres_per_unit, project, to_degrees
 from divshift.udfs.layers.kind import check_overlap
@@ -43,7 +41,9 @@ class Joinable:
         in_reach = widen(in_degrees, max(layer.snap_m for layer in self.layers))
         is_met = _touching(self.pieces, in_plane)
         is_met[0] = True  # Sedona cannot index nothing.
-        return replace(self, pieces=self.pieces.filter(is_met), edges=self.edges.filter(_touching(self.edges, in_reach)))
+        return replace(
+            self, pieces=self.pieces.filter(is_met), edges=self.edges.filter(_touching(self.edges, in_reach))
+        )
 
 
 @dataclass(frozen=True)

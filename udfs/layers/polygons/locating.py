@@ -42,7 +42,9 @@ class Locator:
         may_snap = codes.to_series().is_null().to_numpy() & any(self.snap_m.values())
         rows = np.flatnonzero(is_near_outline | may_snap)
         # One that is known to be in no polygon needs no place in their plane.
-        in_plane = {axis: np.where(is_near_outline[rows], values[rows], np.nan) for axis, values in (("x", x), ("y", y))}
+        in_plane = {
+            axis: np.where(is_near_outline[rows], values[rows], np.nan) for axis, values in (("x", x), ("y", y))
+        }
         return codes, points[rows].with_columns(row=rows, **in_plane).fill_nan(None)
 
     def located(self, codes: pl.DataFrame, joined: pl.DataFrame | None) -> list[pl.Series]:

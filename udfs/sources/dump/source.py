@@ -23,7 +23,7 @@ from divshift.tables.lines import Block, column_name
 from divshift.udfs.sources.carried import PREFIX, carried_names
 from divshift.udfs.sources.cleaning import row_rules
 from divshift.udfs.sources.dump.pieces import OpenTable, Piece, find_pieces, is_archive, open_tables
-from divshift.udfs.sources.scan import Output, ScanPlan, check_scan, clean_observations, output_of, save_taxa, write_all
+from divshift.udfs.sources.scan import Output, ScanPlan, clean_observations, output_of, save_taxa, write_all
 from divshift.udfs.sources.source import RunTasks, Source
 from divshift.udfs.sources.taxa import roll_up
 
