@@ -1,6 +1,7 @@
 """Tiny synthetic inputs whose right answers can be worked out by eye."""
 
 import gzip
+import re
 import uuid
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from divshift.synthetic.layers import write_polygons
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 SMALL_RECIPE = ["training.image_size=32", "training.epochs=1", "training.learning_rate=0.02"]
+NO_REMEDIES = "--set=study.remedies=[]"
 RELEASE_TABLES = ("observations", "photos", "species", "partitions", "funnel")
 
 TAXA = [
@@ -89,6 +91,11 @@ def tables_of(store, release=None):
 def assert_same_tables(first, second):
     ours, theirs = tables_of(first), tables_of(second)
     assert [table for table in ours if not ours[table].equals(theirs[table])] == []
+
+
+def says(text, words):
+    """Like `in`, but a number must be whole: "1,500 tried" does not say "0 tried"."""
+    return re.search(rf"(?<![\d,.]){re.escape(words)}(?![,.]?\d)", text) is not None
 
 
 def snapshot(folder):

@@ -69,6 +69,11 @@ def free_port():
             return port
 
 
+S3_KEY = "divshift-test"
+S3_SECRET = "not-a-real-secret-0123456789"
+S3_PORT = free_port()
+
+
 def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while True:

@@ -18,13 +18,15 @@ from divshift.synthetic.dump import write_archive
 from divshift.synthetic.layers import write_polygons
 from tests.inputs import TAXA, observation, write_inputs, write_raster, write_table
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 SNIPPETS = {
     f"{page.stem}-{number}": snippet
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     for number, snippet in enumerate(re.findall(r"```toml\n(.*?)```", page.read_text(), re.S))
 }
-RASTERS = ["hfp2020", "wc2.1_30s_bio_12", "land_cover"]
+RASTERS = ["wc2.1_30s_bio_12", "land_cover"]
+FOOTPRINTS = {2020: 1, 2021: 2, 2022: 3}
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +55,8 @@ def folder(tmp_path_factory):
     geopandas.GeoSeries([boxes[0].boundary], crs=4326).to_file(folder / "layers/roads.gpkg")
     for name in (*(f"layers/{each}" for each in RASTERS), "nlcd", "srtm/N36", "glc/rasters/bio_1/bio_1_USA"):
         write_raster(folder / f"{name}.tif", np.ones((3, 3), "uint8"))
+    for year, footprint in FOOTPRINTS.items():
+        write_raster(folder / f"layers/hfp{year}.tif", np.full((3, 3), footprint, "uint8"))
     with (
         rasterio.open(folder / "nlcd.tif") as one,
         rasterio.open(folder / "naip.tif", "w", **one.profile | {"count": 4}) as four,
@@ -69,7 +73,10 @@ def test_each_snippet_builds(name, folder, spark, tmp_path):
     (config := folder / f"{name}.toml").write_text(SNIPPETS[name])
     release = commands.build(config, tmp_path)
     assert release.manifest["rows"]["observations"] >= 20
-    assert not any(release.manifest["layers"].values()) or "{year}" in SNIPPETS[name]
+    assert not any(release.manifest["layers"].values())
+    if "{year}" in SNIPPETS[name]:
+        by_year = commands.sql("SELECT DISTINCT year, footprint FROM observations", tmp_path).to_pylist()
+        assert {row["year"]: row["footprint"] for row in by_year} == FOOTPRINTS
     if "patches.rasters" in SNIPPETS[name]:
         counts = commands.patches(tmp_path)
         assert (counts["photos"], counts["empty"]) == (40, 0)

@@ -48,14 +48,14 @@ def test_a_new_source_and_a_new_layer_kind(spark, tmp_path, monkeypatch):
     assert rows == [{"species": "Quercus alba", "to_lab": pytest.approx(55_481, abs=5)}]
 
 
-def test_a_new_remedy_with_a_loss_by_group(fresh, monkeypatch):
+def test_a_new_remedy_with_a_loss_by_group(embedded, monkeypatch):
     monkeypatch.setitem(REMEDIES, "worst_land_use", example("WorstLandUse")())
-    measured = commands.study(fresh, ["spatial"], frozen=True, overrides=['study.remedies=["worst_land_use"]'])
+    measured = commands.study(embedded, ["spatial"], frozen=True, overrides=['study.remedies=["worst_land_use"]'])
     rows = measured.results.filter("headline", train="modified")
     assert rows["remedy"].to_list() == ["none", "worst_land_use"]
     assert rows["run"].n_unique() == 2
     assert rows["shifted"].min() > 0.5
-    losses = divshift.open(fresh).frame("SELECT run, loss FROM epochs WHERE epoch = 1")
+    losses = divshift.open(embedded).frame("SELECT run, loss FROM epochs WHERE epoch = 1")
     plain, worst = (losses.filter(run=run)["loss"].item() for run in rows["run"])
     assert worst > plain
     assert measured.report.exists()

@@ -20,6 +20,7 @@ NAME = "<b>Reed & Sedge</b>"
 
 
 @pytest.mark.parametrize("name", EXPORTS)
+@pytest.mark.slow
 def test_an_export_needs_no_config(name, shared, spark, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DIVSHIFT_STORE", "scheduled")
@@ -116,12 +117,14 @@ def test_the_written_config_builds_the_same_release(island, cli):
     written, store = tomllib.loads(island.config.read_text()), island.config.parent
     assert (written["regions"]["field"], written["layers"]["road"]["distance"]) == ("Name", True)
     assert "spark" not in written
+    report = island.report.read_text()
     assert "Nothing has changed" in cli("build", island.config, "--store", store).err
-    assert "&lt;b&gt;Reed" in island.report.read_text()
-    assert NAME not in island.report.read_text()
+    assert "&lt;b&gt;Reed" in report
+    assert NAME not in report
     assert "No model has been scored" in commands.study(store, labels_only=True).report.read_text()
 
 
+@pytest.mark.slow
 def test_other_settings_make_another_audit_and_every_engine_follows(island, spark, cli, tmp_path):
     store = shutil.copytree(island.config.parent, tmp_path / "store")
     coarse = commands.audit(store=store, overrides=["audit.cell_km=5"])
@@ -137,6 +140,7 @@ def test_other_settings_make_another_audit_and_every_engine_follows(island, spar
     assert "cells.tif" in cli("verify", "--store", store, code=1).out
 
 
+@pytest.mark.slow
 def test_a_release_whose_layers_have_gone_is_audited_without_them(island, tmp_path):
     store, road = (
         shutil.copytree(island.config.parent, tmp_path / "store"),
@@ -172,6 +176,7 @@ def test_mistakes_are_named(arguments, message, island, cli, tmp_path, monkeypat
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_area_shares_agree_with_geopandas_and_rasterio(pacific, shared, tmp_path):
     benchmark = commands.audit(store=shutil.copytree(pacific, tmp_path / "store")).benchmark
     states = geopandas.read_file(benchmark.manifest["config"]["regions"]["path"]).set_index("iso_3166_2")
@@ -193,6 +198,7 @@ def test_area_shares_agree_with_geopandas_and_rasterio(pacific, shared, tmp_path
     assert ours == pytest.approx((zones / zones.sum()).to_dict(), abs=0.01)
 
 
+@pytest.mark.slow
 def test_records_at_one_spot_and_a_stray(spark, tmp_path):
     rows = pl.DataFrame({"id": range(100), "lat": [50.0] * 99 + [-50.0], "lon": 8.0, "species": "Poa annua"})
     rows.write_csv(tmp_path / "plot.csv")

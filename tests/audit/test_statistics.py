@@ -16,6 +16,7 @@ def trials(count, **sampling):
 
 
 @pytest.mark.parametrize("people", [15, 300])
+@pytest.mark.slow
 def test_uniform_sampling_gives_no_finding(people):
     found = [
         each.shares["significant"].any() or each.effort["significant"].any() or each.turnout.significant
@@ -24,17 +25,20 @@ def test_uniform_sampling_gives_no_finding(people):
     assert np.mean(found) <= 0.05
 
 
+@pytest.mark.slow
 def test_a_few_keen_observers_who_stay_near_home_are_no_bias_of_place():
     found = trials(40, people=100, keen=1.5, roam=0.03)
     assert np.mean([each.shares["significant"].any() or each.effort["significant"].any() for each in found]) <= 0.05
     assert all(each.turnout.significant for each in found)
 
 
+@pytest.mark.slow
 def test_towns_are_not_taken_for_the_layers_that_they_happen_to_lie_in():
     found = trials(40, people=400, keen=1, roam=0.02, towns=40)
     assert np.mean([each.effort["significant"].any() for each in found]) <= 0.05
 
 
+@pytest.mark.slow
 def test_a_pull_towards_roads_is_recovered():
     terms = pl.concat(each.effort for each in trials(20, people=500, pull_m=300))
     roads = terms.filter(layer="road")

@@ -1,6 +1,7 @@
 """What a researcher does with a store: compares models, and hands it to a colleague."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 import divshift
 from divshift import InputError, commands
+from tests.inputs import says
 from tests.servers import from_folder, serve
 
 WITHOUT_SPARK = """
@@ -26,9 +28,9 @@ run()
 
 def colleague(*arguments):
     """Runs `divshift` where Spark, GDAL and PyTorch cannot be imported, and Java cannot be found."""
-    done = subprocess.run(
-        [sys.executable, "-c", WITHOUT_SPARK, *map(str, arguments)], capture_output=True, text=True, env={}
-    )
+    command = [sys.executable, "-c", WITHOUT_SPARK, *map(str, arguments)]
+    environment = {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -85,12 +87,13 @@ def test_a_perfect_file_and_a_wrong_one_are_told_apart(fresh, cli, tmp_path):
     assert modified.select("images", "labelled").row(0) == pytest.approx(benchmark.frame(query).row(0), rel=0.01)
 
 
-def test_remedies_and_seeds_share_one_set_of_photos(fresh):
+@pytest.mark.slow
+def test_remedies_and_seeds_share_one_set_of_photos(embedded):
     settings = ['study.remedies=["joint", "mix_corrected"]', "study.seeds=2"]
-    results = commands.study(fresh, ["spatial"], frozen=True, overrides=settings).results.filter(
+    results = commands.study(embedded, ["spatial"], frozen=True, overrides=settings).results.filter(
         "headline", train="modified"
     )
-    board = commands.compare(fresh, "modified").rows
+    board = commands.compare(embedded, "modified").rows
     assert (set(board["remedy"]), set(board["seeds"])) == ({"none", "joint", "mix_corrected"}, {2})
     gains = results.filter(remedy="joint")["gain"].mean()
     assert board.filter(remedy="joint")["shifted"].item() - board.filter(remedy="none")[
@@ -104,6 +107,7 @@ def shared_folder(fresh, cli, tmp_path):
     return shutil.move(tmp_path / "shared", tmp_path / "elsewhere")
 
 
+@pytest.mark.slow
 def test_the_same_predictions_give_the_same_results_with_no_spark(redwoods, cli, tmp_path):
     """These photos have revisits, which need no coordinates once they are shared."""
     own, shared = shutil.copytree(redwoods, tmp_path / "own"), tmp_path / "shared"
@@ -143,6 +147,7 @@ def test_a_shared_folder_holds_no_place_and_no_path(shared_folder, fresh, world,
         assert "no coordinates" in cli(*command, "--store", shared_folder, code=2).err
 
 
+@pytest.mark.slow
 def test_a_colleague_is_told_which_photos_have_gone_or_changed(shared_folder, fresh, world, cli, tmp_path):
     bucket = shutil.copytree(world.parent / "bucket", tmp_path / "bucket")
     query = "SELECT photo_id FROM partitions WHERE name = 'random' AND split = 'test' ORDER BY 1 LIMIT 3"
@@ -153,8 +158,8 @@ def test_a_colleague_is_told_which_photos_have_gone_or_changed(shared_folder, fr
     shutil.copy(other, changed)
     with serve(from_folder(bucket)) as server:
         printed = colleague("photos", "--store", shared_folder, f"--set=source.photos={server.url}")
-    assert f"1 photos have gone since this store was shared: {gone.parent.name}" in printed
-    assert f"1 photos have changed since this store was shared: {changed.parent.name}" in printed
+    assert says(printed, f"1 photos have gone since this store was shared: {gone.parent.name}")
+    assert says(printed, f"1 photos have changed since this store was shared: {changed.parent.name}")
     assert "Top1-Obs" in cli("train", "random", "--frozen", "--store", shared_folder).out
     scored = [
         divshift.open(each).evaluate(answers(fresh, "true"), "random").drop("scored_at")

@@ -4,15 +4,15 @@ import polars as pl
 import pytest
 
 import divshift
+from tests.inputs import says
 
 FIGURES = "test, metric, comparison, in_domain, shifted, diff_low, diff_high, jsd, verdict"
 
 
 @pytest.fixture
-def studied(store, cli, tmp_path):
+def predicted(studied, tmp_path):
     """A store, and the predictions of the model that trained on `modified`."""
-    cli("study", "spatial", "--frozen", "--store", store)
-    copy = shutil.copytree(store, tmp_path / "store", ignore=shutil.ignore_patterns("cache"))
+    copy = shutil.copytree(studied, tmp_path / "store", ignore=shutil.ignore_patterns("cache"))
     query = """
         FROM predictions SEMI JOIN (
             FROM results WHERE train = 'modified' AND remedy = 'none' AND recipe LIKE '%px frozen ______'
@@ -29,8 +29,8 @@ def results(store, recipe):
     return divshift.open(store).frame(query, [recipe])
 
 
-def test_a_file_gives_the_results_of_the_study(studied, cli, tmp_path):
-    store, predictions = studied
+def test_a_file_gives_the_results_of_the_study(predicted, cli, tmp_path):
+    store, predictions = predicted
     names = dict(divshift.open(store).frame("SELECT species_id, species FROM species").iter_rows())
     predictions.write_parquet(tmp_path / "lists.parquet")
     long = predictions.select("photo_id", prediction="classes", score="scores").explode("prediction", "score")
@@ -42,15 +42,15 @@ def test_a_file_gives_the_results_of_the_study(studied, cli, tmp_path):
         assert results(store, name).equals(results(store, "%px frozen ______"))
 
 
-def test_missing_and_unknown_ids_are_counted_and_named(studied, cli, tmp_path):
-    store, predictions = studied
+def test_missing_and_unknown_ids_are_counted_and_named(predicted, cli, tmp_path):
+    store, predictions = predicted
     tested = divshift.open(store).frame("SELECT photo_id FROM partitions WHERE name = 'modified' AND split = 'test'")
     lost = tested["photo_id"][0]
     perfect = predictions.select(pl.col("photo_id").replace(lost, 987_654_321), prediction="species_id")
     perfect.write_csv(tmp_path / "mine.csv")
     printed = cli("score", tmp_path / "mine.csv", "--train", "modified", "--store", store).out
-    assert f"1 test photos have no prediction, and count as wrong: {lost}" in printed
-    assert "1 photo ids are not in this release, and were ignored: 987654321" in printed
+    assert says(printed, f"1 test photos have no prediction, and count as wrong: {lost}")
+    assert says(printed, "1 photo ids are not in this release, and were ignored: 987654321")
     row = results(store, "mine.csv").filter(metric="top1_obs", comparison="paper")
     assert row["in_domain"].item() == pytest.approx(1 - 1 / len(tested))
 
@@ -63,9 +63,9 @@ def test_missing_and_unknown_ids_are_counted_and_named(studied, cli, tmp_path):
         ("photo_id,prediction\none,5\n", "line 2: photo_id is not a whole number"),
     ],
 )
-def test_a_bad_file_is_explained(text, message, store, cli, tmp_path):
+def test_a_bad_file_is_explained(text, message, fresh, cli, tmp_path):
     (tmp_path / "mine.csv").write_text(text)
-    assert message in cli("score", tmp_path / "mine.csv", "--train", "modified", "--store", store, code=2).err
+    assert message in cli("score", tmp_path / "mine.csv", "--train", "modified", "--store", fresh, code=2).err
 
 
 def perfect_file(store, path, change=lambda rows: rows):
@@ -126,9 +126,9 @@ def test_a_file_that_is_cut_off_gives_no_finding(fresh, cli, tmp_path):
 
 
 @pytest.mark.parametrize("score", [float("nan"), None])
-def test_a_score_that_is_no_number_is_refused(score, store, cli, tmp_path):
+def test_a_score_that_is_no_number_is_refused(score, fresh, cli, tmp_path):
     pl.DataFrame({"photo_id": 1, "prediction": [5, 6], "score": [0.5, score]}).write_parquet(tmp_path / "mine.parquet")
     assert (
         "score is blank or no number"
-        in cli("score", tmp_path / "mine.parquet", "--train=random", "--store", store, code=2).err
+        in cli("score", tmp_path / "mine.parquet", "--train=random", "--store", fresh, code=2).err
     )

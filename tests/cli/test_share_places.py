@@ -11,6 +11,7 @@ import divshift
 from divshift import commands
 from divshift.synthetic.layers import write_polygons
 
+pytestmark = pytest.mark.slow
 CONFIG = """
 source = { dump = "orchid-meadow.csv", keep = ["site"], grade = "research" }
 regions = { path = "plots.gpkg", field = "name" }

@@ -16,9 +16,7 @@ import pytest
 import s3fs
 
 from divshift.jobs.spark.jvm import java_home, spark_home
-from tests.servers import free_port, wait_for
-
-KEY, SECRET = "divshift-test", "not-a-real-secret-0123456789"
+from tests.servers import S3_KEY, S3_PORT, S3_SECRET, free_port, wait_for
 
 
 def kill_family(process):
@@ -53,13 +51,14 @@ def s3(tmp_path_factory):
     folder = tmp_path_factory.mktemp("s3")
     identity = {
         "name": "test",
-        "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
+        "credentials": [{"accessKey": S3_KEY, "secretKey": S3_SECRET}],
         "actions": ["Admin", "Read", "Write", "List"],
     }
     (folder / "users.json").write_text(json.dumps({"identities": [identity]}))
     ports = {
         f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
     }
+    ports["s3.port"] = S3_PORT
     command = [
         weed,
         "server",
@@ -72,13 +71,11 @@ def s3(tmp_path_factory):
     command += ["-master.telemetry=false", "-s3.port.iceberg=0", "-master.volumeSizeLimitMB=256", "-volume.max=64"]
     command += [f"-{name}={port}" for name, port in ports.items()]
     url = f"http://127.0.0.1:{ports['s3.port']}"
-    with running(command, folder / "log", cwd=folder), pytest.MonkeyPatch.context() as patch:
-        for name, value in {"ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": SECRET, "ENDPOINT_URL": url}.items():
-            patch.setenv(f"AWS_{name}", value)
+    with running(command, folder / "log", cwd=folder):
         wait_for(lambda: socket.create_connection(("127.0.0.1", ports["s3.port"])).close() or True)
-        client = s3fs.S3FileSystem(key=KEY, secret=SECRET, endpoint_url=url, use_listings_cache=False)
+        client = s3fs.S3FileSystem(key=S3_KEY, secret=S3_SECRET, endpoint_url=url, use_listings_cache=False)
         wait_for(lambda: client.mkdir("bucket") or True)
-        yield SimpleNamespace(client=client, port=ports["s3.port"], secret=SECRET)
+        yield SimpleNamespace(client=client, port=ports["s3.port"], secret=S3_SECRET)
 
 
 @pytest.fixture

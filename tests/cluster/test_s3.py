@@ -38,13 +38,14 @@ def config(s3, world, tmp_path_factory):
     return "s3://bucket/world/s3.toml"
 
 
-def test_everything_on_s3(s3, config, store, cli):
+@pytest.mark.slow
+def test_everything_on_s3(s3, config, fresh, cli):
     bucket = "s3://bucket/store"
     subprocess.run([sys.executable, "-m", "divshift.cli", "refresh", config, "--store", bucket], check=True)
-    assert_same_tables(store, bucket)
+    assert_same_tables(fresh, bucket)
     assert "no dump is newer" in cli("refresh", config, "--store", bucket).out
     train = ["train", "XX-02", *(f"--set={each}" for each in SMALL_RECIPE), "--store"]
-    assert cli(*train, bucket).out == cli(*train, store).out
+    assert cli(*train, bucket).out == cli(*train, fresh).out
     audit = subprocess.check_output([sys.executable, "-m", "divshift.cli", "audit", "--store", bucket], text=True)
     assert "cells have no records" in audit
     cli("report", "--store", bucket)

@@ -26,6 +26,7 @@ YARN_ADDRESSES = (
 )
 
 
+@pytest.mark.slow
 def test_a_profile_reaches_s3_and_a_clusters_sedona_sends_no_ping(s3, tmp_path):
     environment = os.environ | {"PATH": f"{PROGRAMS}:{os.environ['PATH']}", "AWS_PROFILE": "tests"}
     key, secret = environment.pop("AWS_ACCESS_KEY_ID"), environment.pop("AWS_SECRET_ACCESS_KEY")

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.inputs import observation, snapshot, write_inputs, write_raster, write_table
+from tests.inputs import observation, says, snapshot, write_inputs, write_raster, write_table
 
 ROWS = [observation(number) for number in range(300)]
 
@@ -51,7 +51,7 @@ def test_refused(mistake, cli, store, tmp_path):
         spoil(tmp_path)
     before = snapshot(copy)
     refusal = cli("build", config, "--store", copy, *(f"--set={override}" for override in overrides), code=2)
-    assert message in refusal.err
+    assert says(refusal.err, message)
     assert "Traceback" not in refusal.err
     assert snapshot(copy) == before
 
@@ -63,6 +63,7 @@ def test_refused(mistake, cli, store, tmp_path):
         ('"z*".each=repeat(region, 300)', "has too long a name"),
     ],
 )
+@pytest.mark.slow
 def test_a_rule_that_fails_on_the_rows_is_named(rule, message, cli, spark, tmp_path):
     refusal = cli("build", write_inputs(tmp_path, ROWS), "--store", tmp_path / "s", f"--set=partitions.{rule}", code=2)
     assert message in refusal.err.splitlines()[-1]
@@ -89,6 +90,7 @@ def test_check_reports_every_problem_at_once(cli, spark, tmp_path, monkeypatch):
     assert all(part in problems for part in ("no such jar", "no taxa.csv", "covers none of the kept regions"))
 
 
+@pytest.mark.slow
 def test_a_callers_session_without_sedona_is_told_what_to_add(tmp_path):
     script = """if True:
         import sys, divshift.config_file, divshift.jobs.build, divshift.store, pyspark.sql
@@ -100,12 +102,13 @@ def test_a_callers_session_without_sedona_is_told_what_to_add(tmp_path):
     assert "Sedona's jar is not on this Spark session's class path. Start Spark with --packages" in finished.stderr
 
 
-def test_a_jar_for_another_spark_is_named(cli, tmp_path, monkeypatch):
+def test_a_jar_for_another_spark_is_named(cli, spark, tmp_path, monkeypatch):
     (jar := tmp_path / "sedona-spark-shaded-3.4_2.12-1.8.0.jar").touch()
     monkeypatch.setenv("DIVSHIFT_SEDONA_JARS", str(jar))
     assert "is for Spark 3.4, and this is" in cli("check", write_inputs(tmp_path, [observation(1)]), code=2).err
 
 
+@pytest.mark.slow
 def test_a_mistake_gets_its_message_and_nothing_else(tmp_path):
     config, here = write_inputs(tmp_path, ROWS), tmp_path / "here"
     here.mkdir()

@@ -8,6 +8,7 @@ from divshift.jobs.build import build
 from divshift.store import Store
 from divshift.synthetic import World, generate
 
+pytestmark = pytest.mark.slow
 QUOTAS = {
     "imagenet": {"train": 1300, "validation": 50, "test": 100},
     "inat2021": {"train": 300, "validation": 10, "test": 50},

@@ -16,14 +16,16 @@ from tests.inputs import SMALL_RECIPE, TAXA, assert_same_tables, observation, wr
 RECIPE = [f"--set={override}" for override in SMALL_RECIPE]
 
 
-@pytest.mark.parametrize("order", ["photos taxa observers observations", "taxa observations photos observers"])
-def test_an_archive_gives_the_same_tables_in_any_order(order, world, store, cli, tmp_path):
+@pytest.mark.slow
+def test_an_archive_gives_the_same_tables(world, store, cli, tmp_path):
+    """test_splits.py has its members in another order."""
     archive = tmp_path / "inaturalist-open-data-20261127.tar.gz"
-    write_archive(world.parent / "dump", archive, order.split())
+    write_archive(world.parent / "dump", archive, ["photos", "taxa", "observers", "observations"])
     cli("build", world, "--store", tmp_path / "store", "--set", f"source.dump={archive}")
     assert_same_tables(store, tmp_path / "store")
 
 
+@pytest.mark.slow
 def test_spark_submit(world, store, tmp_path):
     programs, job = Path(sys.executable).parent, Path(__file__).parents[2] / "jobs/build.py"
     command = [programs / "spark-submit", "--master", "local[2]", job, world, "--store", tmp_path]
@@ -31,10 +33,10 @@ def test_spark_submit(world, store, tmp_path):
     assert_same_tables(store, tmp_path)
 
 
-def test_building_the_same_again_does_nothing(world, store, cli):
-    before = divshift.open(store).release.name
-    assert "Nothing has changed" in cli("build", world, "--store", store, *RECIPE).err
-    assert divshift.open(store).release.store.release_names() == [before]
+def test_building_the_same_again_does_nothing(world, fresh, cli):
+    before = divshift.open(fresh).release.name
+    assert "Nothing has changed" in cli("build", world, "--store", fresh, *RECIPE).err
+    assert divshift.open(fresh).release.store.release_names() == [before]
 
 
 def test_a_new_partition_needs_no_scan(world, store, cli, tmp_path):
@@ -47,6 +49,7 @@ def test_a_new_partition_needs_no_scan(world, store, cli, tmp_path):
     assert sorted(divshift.open(copy).frame(query).to_series()) == ["Saturday", "Sunday"]
 
 
+@pytest.mark.slow
 def test_the_manuals_example_of_another_question_builds(cli, spark, tmp_path):
     config = write_inputs(
         tmp_path, [observation(n, 150, -33, taxon_id=7, observed_on=f"2020-06-{n + 1:02}") for n in range(7)]
@@ -68,25 +71,22 @@ def test_the_manuals_example_of_another_question_builds(cli, spark, tmp_path):
     assert "climate" in cli("study", "--labels-only", "--store", tmp_path / "store").out
 
 
-def test_a_layer_may_be_named_by_a_number_or_a_keyword(cli, spark, tmp_path):
+@pytest.mark.slow
+def test_a_layer_may_be_named_by_a_number_a_keyword_or_a_word_that_the_join_could_want(cli, spark, tmp_path):
     config = write_inputs(tmp_path, [observation("one")], config='layers."*".path = "more/*.tif"')
     (tmp_path / "more").mkdir()
     for name in ("2019", "order"):
         write_raster(tmp_path / f"more/{name}.tif", [[1.5]], cell=5)
     store = ["--store", tmp_path / "store"]
-    cli("build", config, *store)
+    names = ["zone", "north", "wkb", "feature", "len"]
+    regions = load_config(config).regions
+    polygons = [f"--set=layers.{name}.{key}={getattr(regions, key)}" for name in names for key in ("path", "field")]
+    cli("build", config, *polygons, *store)
+    benchmark = divshift.open(tmp_path / "store")
+    region, *values = benchmark.frame(f"SELECT region, {', '.join(names)} FROM observations").row(0)
+    assert values == [region] * len(names)
     assert "layer_nulls" in cli("sql", "SHOW TABLES", *store).out
     cli("report", *store)
-    divshift.open(tmp_path / "store").register(spark, "odd_")
-    assert tuple(spark.sql("SELECT max(`2019`), max(`order`) FROM odd_layer_nulls").first()) == (0, 0)
-
-
-def test_a_polygon_layer_may_have_a_name_that_the_join_could_want(cli, spark, tmp_path):
-    names, config = ["zone", "north", "wkb", "feature", "len"], write_inputs(tmp_path, [observation("one")])
-    regions = load_config(config).regions
-    layers = [f"--set=layers.{name}.{key}={getattr(regions, key)}" for name in names for key in ("path", "field")]
-    cli("build", config, *layers, "--store", tmp_path / "store")
-    region, *values = (
-        divshift.open(tmp_path / "store").frame(f"SELECT region, {', '.join(names)} FROM observations").row(0)
-    )
-    assert values == [region] * len(names)
+    session = spark.newSession()
+    benchmark.register(session, "odd_")
+    assert tuple(session.sql("SELECT max(`2019`), max(`order`) FROM odd_layer_nulls").first()) == (0, 0)

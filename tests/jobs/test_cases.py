@@ -2,25 +2,46 @@
 
 import io
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
 
 import divshift
+from divshift.config_file import load_config
 from tests.inputs import SHARED
+from tests.scanning import scan
 
-CASES = sorted(path.parent.name for path in SHARED.glob("cases/*/right.csv")) or ["absent"]
+# These ask only what a reader makes of a file.
+OF_READERS = ["dwc-no-gbifid", "gbif-dates", "gbif-not-wild", "spocc-export", "unzipped-export", "windows-1252"]
+CASES = sorted({path.parent.name for path in SHARED.glob("cases/*/right.csv")} - {*OF_READERS}) or ["absent"]
+
+
+def rows_of(text):
+    return pl.read_csv(io.StringIO(text), infer_schema=False).rows()
+
+
+@pytest.mark.parametrize("case", OF_READERS)
+def test_a_reader_gives_its_right_answer(case, shared, tmp_path):
+    folder = shared / "cases" / case
+    config = load_config(folder / "build.toml")
+    settings = [f"source.grade={config.source.grade or 'false'}"]
+    settings += [f"filters.taxon={config.filters.taxon}", "filters.keep_blank_accuracy=false"]
+    observations, _ = scan(config.source.dump, tmp_path, *settings)
+    answer = duckdb.connect().register("observations", observations).sql((folder / "query.sql").read_text()).pl()
+    assert rows_of(answer.write_csv()) == rows_of((folder / "right.csv").read_text())
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_gives_its_right_answer(case, shared, cli, spark, tmp_path):
     folder = shared / "cases" / case
     cli("build", folder / "build.toml", "--store", tmp_path)
     printed = cli("sql", (folder / "query.sql").read_text(), "--format=csv", "--store", tmp_path).out
-    ours, right = (pl.read_csv(each, infer_schema=False) for each in (io.StringIO(printed), folder / "right.csv"))
-    assert ours.rows() == right.rows()
+    assert rows_of(printed) == rows_of((folder / "right.csv").read_text())
 
 
+@pytest.mark.slow
 def test_a_dbf_in_another_encoding_names_the_key(shared, cli, spark, tmp_path):
     build = ["build", shared / "cases/dbf-wrong-cpg/build.toml", "--store", tmp_path]
     assert all(part in cli(*build, code=2).err for part in ("zones.shp", "layers.x.encoding"))
@@ -28,6 +49,7 @@ def test_a_dbf_in_another_encoding_names_the_key(shared, cli, spark, tmp_path):
     assert "Nuevo León" in divshift.open(tmp_path).frame("SELECT x FROM observations")["x"]
 
 
+@pytest.mark.slow
 def test_photos_are_upright_and_in_eight_bits(shared, cli, spark, tmp_path):
     cli("build", shared / "cases/photo-decoding/build.toml", "--store", tmp_path)
     cli("photos", "--store", tmp_path)

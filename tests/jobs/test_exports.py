@@ -41,6 +41,7 @@ def funnel(benchmark):
 
 
 @pytest.mark.parametrize("name", ["gbif-simple", "website-export", "website-export-resaved-in-excel"])
+@pytest.mark.slow
 def test_real_exports_account_for_every_row(name, shared, cli, spark, tmp_path):
     path = shared / f"exports/{name}.csv"
     cli(
@@ -86,6 +87,7 @@ def test_a_website_export_keeps_secrets_and_rolls_taxa_up(build, tmp_path):
     assert rows == [(f"inaturalist:{number}", 10, "Quercus alba", 36.5) for number in (1, 2)]
 
 
+@pytest.mark.slow
 def test_a_darwin_core_archive_is_matched_by_name_and_fetched_only_where_allowed(build, cli, tmp_path):
     changes = [
         {},

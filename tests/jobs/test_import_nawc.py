@@ -6,7 +6,7 @@ import pytest
 
 import divshift
 from divshift.synthetic.photos import draw_flower
-from tests.inputs import SMALL_RECIPE, uuid_of
+from tests.inputs import NO_REMEDIES, SMALL_RECIPE, uuid_of
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_keeps_the_splits_counts_their_leaks_and_can_be_studied(table, cli, spar
 
     assert "an imported release has its values, but not its files" in " ".join(cli("audit", *store).out.split())
     cli("photos", *store)
-    study = cli("study", "sociopolitical", "--frozen", *store, *(f"--set={each}" for each in SMALL_RECIPE))
+    study = cli("study", "sociopolitical", "--frozen", NO_REMEDIES, *store, *(f"--set={each}" for each in SMALL_RECIPE))
     assert "sociopolitical bias" in study.out
     assert (
         "were twins of what it learnt from" in cli("train", "random", "--frozen", *store, "--set", SMALL_RECIPE[0]).out

@@ -27,6 +27,7 @@ def config(tmp_path):
         ("", "300m", "Raise spark.driver.memory"),
     ],
 )
+@pytest.mark.slow
 def test_a_java_that_cannot_start_says_so_in_one_line(java_options, heap, words, config, tmp_path):
     """No machine has addresses for a heap of a petabyte, so none of its memory is touched."""
     command = [sys.executable, "-m", "divshift.cli", "build", config, "--store", tmp_path / "store"]
@@ -52,6 +53,7 @@ def test_a_full_heap(spark, config):
     ],
     ids=["killed", "refused"],
 )
+@pytest.mark.slow
 def test_a_worker_without_memory(task, words, spark, config):
     with pytest.raises(OutOfMemory, match=words), spark_session(load_config(config), None):
         spark.sparkContext.parallelize([1], 1).foreach(task)

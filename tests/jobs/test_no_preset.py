@@ -12,6 +12,7 @@ from divshift.errors import InputError
 from tests.inputs import observation, write_inputs
 
 
+@pytest.mark.slow
 def test_every_record_with_a_place_is_kept_and_can_be_thinned(spark, cli, tmp_path):
     odd = [
         observation("far", 180, -89, positional_accuracy=None, quality_grade="casual"),

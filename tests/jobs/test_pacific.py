@@ -60,6 +60,7 @@ def test_points_are_geoparquet_in_wgs84(pacific):
 
 def test_spark_views_agree_with_duckdb(pacific, spark):
     benchmark = divshift.open(pacific)
-    assert sorted(benchmark.register(spark)) == benchmark.tables
+    session = spark.newSession()
+    assert sorted(benchmark.register(session)) == benchmark.tables
     for table in benchmark.tables:
-        assert spark.table(table).count() == benchmark.table(table).num_rows
+        assert session.table(table).count() == benchmark.table(table).num_rows

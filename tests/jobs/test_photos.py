@@ -2,10 +2,12 @@ import shutil
 
 import numpy as np
 import polars as pl
+import pytest
 
 import divshift
 from divshift.jobs.fetching.outages import SAMPLE
 from divshift.upkeep.photo_counts import PhotoCounts
+from tests.inputs import says
 from tests.servers import from_folder, serve
 
 
@@ -18,6 +20,7 @@ def test_shards_hold_each_labelled_photo_once_and_never_mix_partitions(store):
         assert len(read) == len(wanted)
 
 
+@pytest.mark.slow
 def test_a_rerun_asks_only_for_what_may_still_be_had(cli, world, store, tmp_path):
     copy = shutil.copytree(store, tmp_path / "store", ignore=shutil.ignore_patterns("small", "predictions/*/*"))
     query = "SELECT DISTINCT photo_id FROM partitions WHERE split = 'test' ORDER BY 1 LIMIT 2"
@@ -30,7 +33,7 @@ def test_a_rerun_asks_only_for_what_may_still_be_had(cli, world, store, tmp_path
 
     with serve(respond) as server:
         command = ["photos", "--store", copy, f"--set=source.photos={server.url}", "--set=photos.attempts=1"]
-        assert "1 photos may still be fetched" in cli(*command, code=1).out
+        assert says(cli(*command, code=1).out, "1 photos may still be fetched")
         assert "Run `divshift photos` first" in cli("train", "random", "--store", copy, code=2).err
         cli(*command)
     # A run with a failure also asks for a few photos again, to see that the server is up.
@@ -40,6 +43,7 @@ def test_a_rerun_asks_only_for_what_may_still_be_had(cli, world, store, tmp_path
     assert divshift.open(copy).frame("SELECT max(unavailable) FROM results WHERE train = 'random'").item() == 1
 
 
+@pytest.mark.slow
 def test_the_rate_cap_holds_over_all_tasks(cli, world, store, tmp_path):
     copy = shutil.copytree(store, tmp_path / "store", ignore=shutil.ignore_patterns("small"))
     with serve(from_folder(world.parent / "bucket")) as server:

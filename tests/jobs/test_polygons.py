@@ -44,6 +44,7 @@ def random_polygons(random, crs, centres):
     return polygons
 
 
+@pytest.mark.slow
 def test_any_polygon_in_any_crs_gives_what_a_test_in_that_crs_gives(cli, spark, tmp_path):
     random = np.random.default_rng(0)
     centres = np.vstack([HARD_PLACES, random.uniform((-180, -80), (180, 80), (25, 2))])

@@ -16,13 +16,15 @@ from tests.inputs import SMALL_RECIPE, streamed
 from tests.months import changed, month_one, month_two, publish
 from tests.servers import from_folder, serve
 
+pytestmark = pytest.mark.slow
+
 
 def photo_ids(benchmark, table="photos"):
     return set(benchmark.frame(f"SELECT photo_id FROM {table}").to_series())
 
 
 @pytest.fixture(scope="module")
-def year(world, spark, tmp_path_factory):
+def year(world, spark, once, tmp_path_factory):
     """A store after two monthly refreshes, with a run on the first release."""
     folder, dump = tmp_path_factory.mktemp("year"), world.parent / "dump"
 
@@ -50,6 +52,7 @@ def year(world, spark, tmp_path_factory):
             divshift.open(folder / "store"),
             [int(path.split("/")[2]) for path in server.requests.elements()],
         )
+        once.watch("year", folder / "store")
         yield SimpleNamespace(
             world=world.parent, folder=folder, refresh=refresh, first=first, second=second, asked=asked, views=views
         )
@@ -89,8 +92,8 @@ def test_a_photo_that_moves_to_another_partition_moves_to_another_shard(year, co
         assert len(index.join(index.join(wanted, on="photo_id"), on="shard", how="semi")) == len(wanted)
 
 
-def test_with_nothing_new_it_needs_no_java(year):
-    command = [sys.executable, "-m", "divshift.cli", *year.refresh, "--store", year.folder / "store"]
+def test_with_nothing_new_it_needs_no_java(year, copy):
+    command = [sys.executable, "-m", "divshift.cli", *year.refresh, "--store", copy]
     assert "no dump is newer" in subprocess.check_output(
         command, env=os.environ | {"PATH": "", "JAVA_HOME": ""}, text=True
     )
@@ -160,8 +163,10 @@ def test_a_dump_that_changes_while_it_is_read_is_refused(year, copy, cli, tmp_pa
 def test_status_tells_what_is_stale(year, cli):
     newer = year.folder / "dumps/inaturalist-open-data-20261227.tar.gz"
     newer.touch()
-    lines = [line.split() for line in cli("status", "--store", year.folder / "store").out.splitlines()]
-    newer.unlink()
+    try:
+        lines = [line.split() for line in cli("status", "--store", year.folder / "store").out.splitlines()]
+    finally:
+        newer.unlink()
     states = {line[0]: line for line in lines}
     assert (states["inputs"][1], states["photos"][1], states["release"][2]) == ("stale", "done", "current")
     assert "stale" in states["study"]

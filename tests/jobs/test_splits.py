@@ -3,6 +3,7 @@
 import pytest
 
 import divshift
+from divshift.synthetic.dump import write_archive
 from tests.inputs import assert_same_tables
 from tests.months import changed
 
@@ -34,17 +35,21 @@ def test_an_outing_stays_together_and_an_observer_need_not(store, unit, splits):
     assert most_splits_of_one(store, unit) == splits
 
 
+@pytest.mark.slow
 def test_splitting_by_observer_keeps_each_one_together(world, fresh, cli):
     cli("build", world, "--store", fresh, "--set=split.by=observer")
     assert follows_the_hash(fresh, "observer_id::VARCHAR")
     assert most_splits_of_one(fresh, "observer_id") == 1
 
 
-def test_neither_row_order_nor_task_count_matters(world, store, cli, tmp_path):
+def test_neither_the_order_of_rows_and_members_nor_the_task_count_matters(world, store, cli, tmp_path):
     def shuffled(rows):
         return rows.sample(fraction=1, shuffle=True, seed=0)
 
     tables = dict.fromkeys(["observations", "photos", "taxa", "observers"], shuffled)
-    changes = [f"--set=source.dump={changed(world.parent / 'dump', tmp_path / 'dump', **tables)}"]
-    cli("build", world, "--store", tmp_path / "store", *changes, "--set=spark.sql.shuffle.partitions=7")
+    dump = changed(world.parent / "dump", tmp_path / "dump", **tables)
+    archive = tmp_path / "inaturalist-open-data-20261127.tar.gz"
+    write_archive(dump, archive, ["taxa", "observations", "photos", "observers"])
+    changes = [f"--set=source.dump={archive}", "--set=spark.sql.shuffle.partitions=7"]
+    cli("build", world, "--store", tmp_path / "store", *changes)
     assert_same_tables(store, tmp_path / "store")

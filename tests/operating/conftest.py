@@ -12,8 +12,11 @@ from tests.servers import from_folder, serve
 
 
 @pytest.fixture(scope="session")
-def october(world, spark, tmp_path_factory):
-    """A store with one month, which lacks the last third of the world, and a server whose answers can be changed."""
+def october(world, once, tmp_path_factory):
+    """A store with one month, which lacks the last third of the world, and a server whose answers can be changed.
+
+    Its config names the server's port, so each worker has its own.
+    """
     folder, healthy = tmp_path_factory.mktemp("october"), from_folder(world.parent / "bucket")
     first = changed(world.parent / "dump", folder / "one", observations=lambda rows: rows.head(len(rows) * 2 // 3))
     with serve(lambda request, nth: (server.fault(request, nth) or healthy)(request, nth)) as server:
@@ -21,7 +24,7 @@ def october(world, spark, tmp_path_factory):
         settings = [f"source.photos={server.url}", "photos.attempts=1"]
         dumps = publish(first, folder / "dumps", 20261027).removeprefix("--set=")
         name = commands.refresh(world, folder / "store", [dumps, *settings]).release.name
-        yield SimpleNamespace(folder=folder, server=server, settings=settings, name=name)
+        yield SimpleNamespace(folder=once.watch("october", folder), server=server, settings=settings, name=name)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import pytest
 import rasterio
 
 from divshift import commands
+from tests.inputs import says
 
 
 def blank_accuracies(rows):
@@ -48,6 +49,7 @@ def test_a_collapsed_month_is_held_until_it_is_promoted_and_a_rollback_holds(ope
     ]
 
 
+@pytest.mark.slow
 def test_a_layer_that_has_lost_its_values_is_held(operator, world, tmp_path):
     broken = shutil.copy(world.parent / "layers/footprint.tif", tmp_path)
     with rasterio.open(broken, "r+") as raster:
@@ -67,6 +69,7 @@ def names_shifted(taxa):
     return taxa.with_columns(name.shift(1, fill_value=name.last()).over("rank"))
 
 
+@pytest.mark.slow
 def test_a_scrambled_month_is_held_and_its_columns_are_named(operator, world, tmp_path):
     """One dump has all the faults, since each column is judged on its own."""
     operator.new_dump(
@@ -118,6 +121,7 @@ def test_each_scrambled_month_is_held_on_its_own(column, operator):
     assert f"{column} changed in" in operator.refresh(code=2).err
 
 
+@pytest.mark.slow
 def test_a_layer_swapped_for_another_is_held(operator, world, tmp_path):
     said = operator.refresh(f"--set=layers.'bio_*'.path={swapped_layers(world, tmp_path)}", code=2).err
     assert [line.split()[0] for line in said.splitlines() if " changed in " in line] == [
@@ -126,6 +130,7 @@ def test_a_layer_swapped_for_another_is_held(operator, world, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_split_of_a_common_species_and_new_dates_of_an_event_pass(operator):
     operator.new_dump(20261127, observations=split_of_the_commonest, taxa=with_two_new_species)
     operator.refresh(
@@ -138,6 +143,7 @@ def test_a_split_of_a_common_species_and_new_dates_of_an_event_pass(operator):
     assert shares["observations.city_nature"] > 0.5
 
 
+@pytest.mark.slow
 def test_losses_add_up_from_month_to_month(operator):
     def month(number):
         kept = 1000 * 981**number // 1000**number
@@ -148,7 +154,7 @@ def test_losses_add_up_from_month_to_month(operator):
         operator.refresh()
         operator.run("prune", "--keep=1")
     month(3)
-    assert "observations fell month after month, from 1,000 to 944" in operator.refresh(code=2).err
+    assert says(operator.refresh(code=2).err, "observations fell month after month, from 1,000 to 944")
 
 
 @pytest.mark.slow

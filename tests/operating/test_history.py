@@ -13,9 +13,10 @@ import divshift
 from divshift import InputError, commands
 from divshift.store import Store
 from divshift.synthetic.photos import draw_flower
-from tests.inputs import observation, write_inputs
+from tests.inputs import observation, says, write_inputs
 from tests.months import publish
 
+pytestmark = pytest.mark.slow
 MONTHS = {20261027: 40, 20261127: 44, 20261227: 20, 20270127: 48}  # The third has lost half of its rows.
 FILE = "file"
 
@@ -143,7 +144,7 @@ def test_a_gate_looks_past_an_audited_file_that_was_made_current(built, cli, tmp
     commands.promote(built.names[FILE], store, without_photos=True)
     dumps = publish(built.folder / "20261227/dump", tmp_path / "dumps", 20270227)
     said = cli("refresh", built.config, dumps, "--store", store, code=2).err
-    assert "observations fell from 44 to 20" in said
+    assert says(said, "observations fell from 44 to 20")
     assert built.names[20261127] in commands.prune(store, keep=1).kept
     assert divshift.open(store).frame("SELECT count(*) FROM downloads").item() == 44
 

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
@@ -40,6 +41,7 @@ def another_job(store, alone=False):
         thread.join()
 
 
+@pytest.mark.slow
 def test_nothing_is_removed_from_under_another_job(operator):
     (scan,) = operator.store.glob("cache/scans/*")
     operator.new_dump(20261127)
@@ -79,9 +81,18 @@ def test_a_current_release_that_lost_its_manifest_is_not_swept_away(operator):
     assert (release.exists(), killed.exists()) == (True, False)
 
 
-def test_a_job_waits_for_pruning(operator):
+def test_a_job_waits_for_pruning(operator, monkeypatch):
+    """The other job ends only once this one has waited three times, so no amount of slowness passes for waiting."""
+    waits = []
+
+    def wait(seconds):
+        waits.append(seconds)
+        if len(waits) == 3:
+            finish.set()
+        time.sleep(0.05)
+
+    monkeypatch.setattr("divshift.store.jobs.time", SimpleNamespace(sleep=wait))
     with another_job(operator.store, alone=True) as finish:
-        threading.Timer(1, finish.set).start()
         operator.refresh()
         assert finish.is_set()
 
@@ -95,6 +106,7 @@ def test_the_lease_of_another_machine_holds_until_it_lapses(operator, seconds_le
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_signal_ends_it_in_one_line(number, operator, world, tmp_path):
     with (log := tmp_path / "log").open("w") as output:
         command = [*DIVSHIFT, "build", world, "--store", operator.store]
@@ -122,6 +134,7 @@ def test_an_address_that_would_be_cut_short_is_refused(cli):
     assert "cannot hold #" in cli("status", "--store", "s3://bucket/a#b", code=2).err
 
 
+@pytest.mark.slow
 def test_other_marks_in_a_path_work(cli, spark, tmp_path):
     config, store = write_inputs(tmp_path, [observation(1), observation(2, -121)]), tmp_path / "a #1 50%25 é,'+=x"
     (tmp_path / "bucket").mkdir()

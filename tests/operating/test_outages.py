@@ -23,6 +23,7 @@ def id_of(request):
     return int(request.path.split("/")[2])
 
 
+@pytest.mark.slow
 def test_no_outage_is_published_or_given_up_on_and_refresh_heals_by_itself(operator):
     old = {photo for (photo,) in operator.rows("SELECT photo_id FROM photos")}
     operator.new_dump(20261127)
@@ -42,6 +43,7 @@ def test_no_outage_is_published_or_given_up_on_and_refresh_heals_by_itself(opera
     assert operator.rows("SELECT photos_fetched, photos_failed FROM jobs ORDER BY started_at")[-1] == (len(new) - 8, 8)
 
 
+@pytest.mark.slow
 def test_a_first_refresh_that_meets_an_outage_is_no_dead_end(operator):
     shutil.rmtree(operator.store)
     operator.server.fault = lambda request, _: FAULTS["403"]
@@ -92,6 +94,7 @@ def as_at_the_source(operator, world):
     return all(image == next(world.parent.glob(f"bucket/photos/{id}/*")).read_bytes() for id, image in stored.items())
 
 
+@pytest.mark.slow
 def test_one_image_for_every_request_is_an_outage(operator, world):
     operator.new_dump(20261127)
     operator.server.fault = lambda request, _: grey
@@ -103,6 +106,7 @@ def test_one_image_for_every_request_is_an_outage(operator, world):
     assert as_at_the_source(operator, world)
 
 
+@pytest.mark.slow
 def test_a_few_such_images_that_were_stored_and_trained_on_are_fetched_again(operator, world):
     operator.new_dump(20261127)
     operator.server.fault = lambda request, _: grey if id_of(request) % 10 == 0 else None
@@ -118,6 +122,7 @@ def test_a_few_such_images_that_were_stored_and_trained_on_are_fetched_again(ope
     operator.run("verify")
 
 
+@pytest.mark.slow
 def test_a_file_that_was_uploaded_several_times_is_kept(operator):
     operator.new_dump(20261127)
     operator.server.fault = lambda request, _: grey if id_of(request) % 50 == 0 and id_of(request) > 1900 else None

@@ -39,6 +39,7 @@ def in_every_folder(root):
     return [folder / name for folder in (root, *root.rglob("*/")) for name in IN_EVERY_FOLDER]
 
 
+@pytest.mark.slow
 def test_no_command_touches_a_strangers_file_in_a_store(operator, world, tmp_path):
     store, small = operator.store, [f"--set={each}" for each in SMALL_RECIPE]
     score = ["score", tmp_path / "model.csv", "--train=random", "--replace"]
@@ -101,19 +102,20 @@ def test_a_fresh_volume_counts_as_empty(tmp_path):
     assert not Store(tmp_path).exists()
 
 
-def test_no_command_touches_a_strangers_file_beside_its_output(fresh, cli, tmp_path):
+@pytest.mark.slow
+def test_no_command_touches_a_strangers_file_beside_its_output(embedded, cli, tmp_path):
     out = tmp_path / "out"
     planted = plant([out / name for name in ("tmp_rows.csv", "rows.csv.tmp", "run.csv.truth.csv", "synthetic/dump/a")])
     for _ in ("new", "again"):
-        cli("sql", 'SELECT 1 AS "=cmd()"', "--output", out / "rows.csv", "--store", fresh)
+        cli("sql", 'SELECT 1 AS "=cmd()"', "--output", out / "rows.csv", "--store", embedded)
     assert (out / "rows.csv").read_text() == "'=cmd()\n1\n"
     for command in (["sql", "FROM funnel", "--format=csv"], ["report"]):
-        assert "this is a folder" in cli(*command, "--output", out, "--store", fresh, code=2).err
-        assert "a file stands" in cli(*command, "--output", out / "rows.csv/a.csv", "--store", fresh, code=2).err
+        assert "this is a folder" in cli(*command, "--output", out, "--store", embedded, code=2).err
+        assert "a file stands" in cli(*command, "--output", out / "rows.csv/a.csv", "--store", embedded, code=2).err
     assert "neither empty nor an earlier demo" in cli("demo", out, code=2).err
-    assert "already is something" in cli("share", out, "--store", fresh, code=2).err
+    assert "already is something" in cli("share", out, "--store", embedded, code=2).err
 
-    open_set = ["open-set", "random", "--frozen", "--store", fresh, "--run-file"]
+    open_set = ["open-set", "random", "--frozen", "--store", embedded, "--run-file"]
     assert "may be your own" in cli(*open_set, out / "run.csv", "--rarest=1", code=2).err
     cli(*open_set, out / "other.csv", "--rarest=1")
     first = shutil.copy(out / "other.csv.truth.csv", tmp_path / "first.csv")

@@ -10,7 +10,7 @@ from upath import UPath
 import divshift
 from divshift.io import files, seal
 from divshift.store import own_files
-from tests.inputs import assert_same_tables, snapshot, streamed
+from tests.inputs import assert_same_tables, says, snapshot, streamed
 
 
 def flip_a_bit(path, share=0.5):
@@ -49,7 +49,7 @@ def test_damage_gets_one_line_and_is_repaired(operator, october):
     flip_a_bit(shards[0])
     shards[1].unlink()
     flip_a_bit(next(store.glob("cache/scans/*/photos/*")))
-    assert "5 were damaged or missing" in operator.run("verify", code=1).out
+    assert says(operator.run("verify", code=1).out, "5 were damaged or missing")
 
     operator.run("verify", "--repair")
     operator.run("verify")
@@ -68,6 +68,7 @@ def test_a_shard_is_packed_again_without_the_source(operator, october):
     assert not operator.server.requests
 
 
+@pytest.mark.slow
 def test_a_damaged_release_is_not_reused(operator, october):
     shutil.rmtree(next(operator.store.glob("releases/*/observations/*")))
     assert "of its" in operator.run("verify", "--repair", code=1).out
@@ -78,6 +79,7 @@ def test_a_damaged_release_is_not_reused(operator, october):
     operator.run("verify")
 
 
+@pytest.mark.slow
 def test_a_marker_follows_its_files_to_the_disk(operator, monkeypatch):
     synced, sync, write_json = set(), files._sync, files.write_json
     markers = []

@@ -104,6 +104,7 @@ def test_shares_are_of_all_the_observations(pacific):
     assert re.search(r"observers made 42% of the observations, and 3\d% name no observer", text)
 
 
+@pytest.mark.slow
 def test_a_model_of_places_is_judged_as_it_was_chosen(copy, cli):
     store = copy.release.store.root
     printed = cli("study", "spatial", "--recipe=covariates", "--set=training.epochs=2", "--store", store).out

@@ -39,16 +39,15 @@ def rewrite(folder, change):
         checksum.unlink()
 
 
-def test_the_page_is_whole_and_names_stay_text(cli, store, tmp_path):
-    copy = shutil.copytree(store, tmp_path / "store")
-    release = divshift.open(copy).release
+def test_the_page_is_whole_and_names_stay_text(cli, embedded, tmp_path):
+    release = divshift.open(embedded).release
     rewrite(
         release.folder / "species", pl.lit(pl.Series(HOSTILE)).gather(pl.col("species_id") // 4 % 3).alias("species")
     )
     rewrite(release.folder / "photos", pl.lit("=1+1").alias("attribution"))
-    cli("study", "sociopolitical", "--frozen", "--store", copy)
-    cli("report", "--store", copy, "--recipe", "frozen", "--output", tmp_path / "report.html")
-    page, tables = Page(tmp_path / "report.html"), copy / "reports" / release.name / "tables"
+    cli("study", "sociopolitical", "--frozen", '--set=study.remedies=["joint"]', "--store", embedded)
+    cli("report", "--store", embedded, "--recipe", "frozen", "--output", tmp_path / "report.html")
+    page, tables = Page(tmp_path / "report.html"), embedded / "reports" / release.name / "tables"
 
     assert "script" not in page.tags
     assert all(address.startswith("data:") for address in page.addresses)
@@ -65,12 +64,11 @@ def test_the_page_is_whole_and_names_stay_text(cli, store, tmp_path):
             AND comparison = 'matched' AND remedy = 'none' AND recipe LIKE '%frozen%' AND significant
     """
     said = re.findall(r"The sociopolitical bias costs ([\d.]+) points", page.text)
-    largest = divshift.open(copy).frame(query).to_series().drop_nulls()
+    largest = divshift.open(embedded).frame(query).to_series().drop_nulls()
     assert list(map(float, said)) == pytest.approx((-100 * largest).to_list(), abs=0.05)
 
 
 def test_a_release_with_no_results_has_a_report(cli, copy):
-    shutil.rmtree(copy / "results" / divshift.open(copy).release.name, ignore_errors=True)
     cli("report", "--store", copy)
     assert "No bias has been measured" in Page(next(copy.glob("reports/*/report.html"))).text
     assert "no results for vit" in cli("report", "--store", copy, "--recipe", "vit", code=2).err

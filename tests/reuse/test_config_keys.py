@@ -155,6 +155,7 @@ def names(world, store, *changes):
     }
 
 
+@pytest.mark.slow
 def test_each_key_renames_just_what_it_decides(world, store):
     before, wrong = names(world, store), {}
     for change, expected in CHANGES.items():
@@ -174,19 +175,21 @@ def test_a_change_of_training_needs_no_spark_and_no_new_shards(world, fresh, cli
     assert "Top1-Obs" in cli("train", "XX-03", "--store", fresh).out
 
 
-def test_other_settings_add_results_and_replace_none(fresh, cli):
-    cli("train", "random", "--frozen", "--store", fresh)
-    clean = divshift.open(fresh).frame("FROM results ORDER BY ALL")
-    cli("train", "random", "--frozen", "--store", fresh, "--set=study.leave_out_learnt=false")
-    assert divshift.open(fresh).frame("FROM results WHERE settings IS NULL ORDER BY ALL").equals(clean)
-    cli("report", "--store", fresh)
-    assert f"Recipe: {clean['recipe'][0]}." in next(fresh.glob("reports/*/report.html")).read_text()
-    cli("report", "--store", fresh, "--recipe=leave_out_learnt")
-    assert "Twins of training photos were scored" in next(fresh.glob("reports/*/report.html")).read_text()
+@pytest.mark.slow
+def test_other_settings_add_results_and_replace_none(embedded, cli):
+    cli("train", "random", "--frozen", "--store", embedded)
+    clean = divshift.open(embedded).frame("FROM results ORDER BY ALL")
+    cli("train", "random", "--frozen", "--store", embedded, "--set=study.leave_out_learnt=false")
+    assert divshift.open(embedded).frame("FROM results WHERE settings IS NULL ORDER BY ALL").equals(clean)
+    cli("report", "--store", embedded)
+    assert f"Recipe: {clean['recipe'][0]}." in next(embedded.glob("reports/*/report.html")).read_text()
+    cli("report", "--store", embedded, "--recipe=leave_out_learnt")
+    assert "Twins of training photos were scored" in next(embedded.glob("reports/*/report.html")).read_text()
 
     for held_out in (1, 2):
-        cli("open-set", "random", "--frozen", f"--rarest={held_out}", "--store", fresh)
-    assert divshift.open(fresh).frame("SELECT count(DISTINCT recipe) FROM results WHERE bias = 'open_set'").item() == 2
+        cli("open-set", "random", "--frozen", f"--rarest={held_out}", "--store", embedded)
+    query = "SELECT count(DISTINCT recipe) FROM results WHERE bias = 'open_set'"
+    assert divshift.open(embedded).frame(query).item() == 2
 
 
 @pytest.mark.parametrize("change", ["partitions.XX-01.where=year > 0", "partitions.\"ran*\".each=lower('DOM')"])

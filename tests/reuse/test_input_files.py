@@ -126,6 +126,7 @@ def test_a_remembered_digest_ends_with_the_next_write(tmp_path, monkeypatch):
     assert identity.changed(known) == [str(tmp_path / "file")]
 
 
+@pytest.mark.slow
 def test_polygons_saved_in_another_order_keep_their_values(folder, cli, spark):
     for store, order in (("first", ("west", "east")), ("second", ("east", "west"))):
         write_zones(folder / "zones.shp", order)
@@ -148,6 +149,7 @@ def run_name(printed):
     return printed.out.partition("(run ")[2][:16]
 
 
+@pytest.mark.slow
 def test_weights_count_by_their_contents(fresh, cli, tmp_path):
     def train(folder, seed):
         save_model(tmp_path / folder, seed)
@@ -161,6 +163,7 @@ def test_weights_count_by_their_contents(fresh, cli, tmp_path):
     assert "weights have changed" in cli("predict", photo_folder, "--run", first, "--store", fresh, code=2).err
 
 
+@pytest.mark.slow
 def test_a_replaced_patch_raster_gives_new_patches_and_a_new_run(fresh, cli, tmp_path):
     options = [f"patches.rasters.a.path={tmp_path}/a.tif", "patches.size=8", "training.image_size=16"]
     options = ["--store", fresh, *(f"--set={each}" for each in options)]
@@ -174,14 +177,15 @@ def test_a_replaced_patch_raster_gives_new_patches_and_a_new_run(fresh, cli, tmp
     assert divshift.open(fresh).frame("SELECT count(DISTINCT recipe) FROM results").item() == 2
 
 
-def test_predictions_show_the_labels_of_the_release(world, fresh, cli, tmp_path):
-    runs = [run_name(cli("train", "random", each, "--store", fresh)) for each in ("--frozen", "--recipe=frequency")]
-    first = divshift.open(fresh)
+@pytest.mark.slow
+def test_predictions_show_the_labels_of_the_release(world, embedded, cli, tmp_path):
+    runs = [run_name(cli("train", "random", each, "--store", embedded)) for each in ("--frozen", "--recipe=frequency")]
+    first = divshift.open(embedded)
     species = first.frame("SELECT min(species_id) FROM species").item()
     dump = changed(
         world.parent / "dump", tmp_path / "dump", observations=lambda rows: rows.with_columns(taxon_id=species)
     )
-    cli("build", world, "--store", fresh, *(f"--set={each}" for each in (*SMALL_RECIPE, f"source.dump={dump}")))
+    cli("build", world, "--store", embedded, *(f"--set={each}" for each in (*SMALL_RECIPE, f"source.dump={dump}")))
     query = "SELECT count(DISTINCT species_id), count(*) - count(species_id) FROM predictions WHERE run IN ?"
     assert first.frame(query, [runs]).row(0) == (8, 0)
-    assert divshift.open(fresh).frame(query, [runs]).row(0) == (1, 0)
+    assert divshift.open(embedded).frame(query, [runs]).row(0) == (1, 0)

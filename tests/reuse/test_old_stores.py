@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -14,7 +15,7 @@ import pytest
 import divshift
 from divshift.query.definitions import for_spark
 from divshift.store import Store
-from tests.inputs import SMALL_RECIPE
+from tests.inputs import NO_REMEDIES, SMALL_RECIPE, says
 
 # The commit that released each format, and what it is asked to do after building and fetching.
 FORMATS = {
@@ -42,10 +43,13 @@ for table in benchmark.tables:
 """
 
 
-@pytest.fixture(scope="module", params=FORMATS)
-def written(request, world, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("format")
-    commit, commands = FORMATS[request.param]
+@pytest.fixture(scope="module", params=[pytest.param(1, marks=pytest.mark.slow), 2])
+def written(request, world, once):
+    return once.make("written", partial(write_a_store, request.param, world), name=f"format-{request.param}")
+
+
+def write_a_store(number, world, folder):
+    commit, commands = FORMATS[number]
     archive = subprocess.run(["git", "archive", commit], cwd=Path(__file__).parents[2], capture_output=True)
     if archive.returncode:
         pytest.skip(f"this checkout lacks the commit {commit}")
@@ -61,10 +65,10 @@ def written(request, world, tmp_path_factory):
         "\n".join(commands),
         *(f"--set={each}" for each in SMALL_RECIPE),
     ]
-    environment = os.environ | {"PYTHONPATH": str(package.parent)}
+    paths = filter(None, [str(package.parent), os.environ.get("PYTHONPATH")])
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     subprocess.run([sys.executable, "-c", WRITE_A_STORE, *arguments], env=environment, cwd=folder, check=True)
-    assert divshift.open(folder / "store").manifest["format"] == request.param
-    return folder
+    assert divshift.open(folder / "store").manifest["format"] == number
 
 
 @pytest.fixture
@@ -87,8 +91,9 @@ def test_every_file_is_known_as_ours(written):
     assert unknown == {str(store / ".current.lock")}
 
 
+@pytest.mark.slow
 def test_spark_reads_old_and_new_results_together(old, spark, cli, tmp_path):
-    for _ in ("before", "after"):
+    def assert_spark_agrees():
         benchmark, registered, defined = divshift.open(old), spark.newSession(), spark.newSession()
         benchmark.register(registered)
         for statement in for_spark(benchmark.release):
@@ -96,9 +101,13 @@ def test_spark_reads_old_and_new_results_together(old, spark, cli, tmp_path):
         for query in ("SELECT count(*), count(significant) FROM results", "SELECT count(species_id) FROM predictions"):
             expected = benchmark.frame(query).row(0)
             assert tuple(registered.sql(query).first()) == tuple(defined.sql(query).first()) == expected
-        cli("study", "temporal", "--frozen", "--store", old)
+
+    assert_spark_agrees()
+    cli("study", "temporal", "--frozen", NO_REMEDIES, "--store", old)
+    assert_spark_agrees()
 
 
+@pytest.mark.slow
 def test_its_results_stay_when_the_study_is_run_again(old, cli):
     cli("report", "--store", old)
     page, is_format_1 = next(old.glob("reports/*/report.html")), divshift.open(old).manifest["format"] == 1
@@ -115,6 +124,7 @@ def test_its_results_stay_when_the_study_is_run_again(old, cli):
     )
 
 
+@pytest.mark.slow
 def test_its_runs_and_photos_are_used_and_it_goes_on_to_a_new_release(old, world, cli, spark):
     assert (
         f"DivShift {divshift.open(old).manifest['versions']['divshift']} built it" in cli("status", "--store", old).out
@@ -129,7 +139,7 @@ def test_its_runs_and_photos_are_used_and_it_goes_on_to_a_new_release(old, world
     assert "Fetching photos: 0 tried" in said
     assert "Packing shards: 0 in 0 shards" in said
     assert len(next(iter(divshift.open(old).dataset("modified")))) == 3
-    assert "0 species in" in cli("diff", "--store", old).out
+    assert says(cli("diff", "--store", old).out, "0 species in")
 
 
 def test_it_is_verified_refreshed_and_rolled_back_to(old, world, cli, spark):

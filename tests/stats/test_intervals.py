@@ -32,6 +32,7 @@ def real_pair(store, bias, train, test):
 
 
 @pytest.mark.parametrize(("times_larger", "skill"), [(1, 0), (1, 0.2), (47, 0)])
+@pytest.mark.slow
 def test_with_no_shift_every_interval_holds_zero(times_larger, skill):
     random, rows = np.random.default_rng(times_larger), []
     for _ in range(TRIALS):
@@ -53,6 +54,7 @@ def test_with_no_shift_every_interval_holds_zero(times_larger, skill):
         ("redwoods", ("spatial", "wilderness", "modified")),
     ],
 )
+@pytest.mark.slow
 def test_on_real_layouts_too(data, pair, effects, request):
     pair, in_domain, shifted = real_pair(request.getfixturevalue(data), *pair)
     random, both, rows = np.random.default_rng(0), pl.concat([in_domain, shifted]), []
@@ -62,6 +64,7 @@ def test_on_real_layouts_too(data, pair, effects, request):
     assert min((shares := shares_holding_zero(rows)).values()) >= 0.92, shares
 
 
+@pytest.mark.slow
 def test_a_bias_of_13_pairs_with_no_shift_is_seldom_significant():
     random, found = np.random.default_rng(0), 0
     for _ in range(TRIALS):
@@ -76,6 +79,7 @@ def test_a_bias_of_13_pairs_with_no_shift_is_seldom_significant():
     assert found <= 0.05 * TRIALS
 
 
+@pytest.mark.slow
 def test_a_gap_of_ten_points_in_2000_photos_a_side_is_found():
     random = np.random.default_rng(0)
     sides = ([ranked_photos(random, 900, MIX, ACCURACY - gap)[:2000] for gap in (0, 0.1)] for _ in range(TRIALS))

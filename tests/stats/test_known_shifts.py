@@ -53,6 +53,7 @@ def test_a_change_of_looks_is_put_down_to_appearance():
     assert row["cause"] == "appearance"
 
 
+@pytest.mark.slow
 def test_no_cause_is_named_when_both_weigh_alike():
     random, causes = np.random.default_rng(0), []
     for _ in range(40):
@@ -68,6 +69,7 @@ def test_no_cause_is_named_when_both_weigh_alike():
     [(100, MIX, 2), (1000, MIX, 2), (1000, np.full(20, 0.05), 2), (1000, MIX, 1)],
     ids=["few photos", "no shift", "a model that never learnt the mix", "only the looks change"],
 )
+@pytest.mark.slow
 def test_the_correction_costs_nothing_where_the_mix_has_not_changed(photos, expected_mix, new_signal):
     random, gains = np.random.default_rng(0), []
     for _ in range(15):

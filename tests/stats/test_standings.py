@@ -27,6 +27,7 @@ def called_different(standing):
 @pytest.mark.parametrize(
     ("models", "seeds", "luck", "least"), [(2, 1, 0, 0.02), (8, 1, 0, 0), (2, 4, 0, 0), (2, 4, 0.06, 0.01)]
 )
+@pytest.mark.slow
 def test_equal_models_are_seldom_called_different(models, seeds, luck, least):
     random = np.random.default_rng(0)
     share = np.mean([called_different(overall(board(random, [0.5] * models, seeds, luck), 5)) for _ in range(200)])

@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import polars as pl
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pyproj import Geod
@@ -37,16 +38,18 @@ def test_twins_agree_with_brute_force(seed, centre):
     assert (found.left_out, found.copies, found.revisits) == (30 - len(expected), 1, 27 - len(expected))
 
 
-def test_revisits_do_not_pass_for_a_shift_on_pacific(pacific, cli):
-    cli("study", "sociopolitical", "--labels-only", "--store", pacific)
+def test_revisits_do_not_pass_for_a_shift_on_pacific(pacific, cli, tmp_path):
+    copy = shutil.copytree(pacific, tmp_path / "store")
+    cli("study", "sociopolitical", "--labels-only", "--store", copy)
     query = """
         SELECT round(in_domain_revisits / (SELECT count(*) FROM partitions WHERE name = train AND split = 'test'), 1),
             revisits
         FROM results WHERE train = 'CA-BC' AND test = 'US-CA' AND metric IS NULL
     """
-    assert divshift.open(pacific).frame(query).row(0) == (0.2, 0)
+    assert divshift.open(copy).frame(query).row(0) == (0.2, 0)
 
 
+@pytest.mark.slow
 def test_the_same_bytes_are_found_on_redwoods_with_or_without_their_checksums(redwoods, cli, tmp_path):
     benchmark = divshift.open(shutil.copytree(redwoods, tmp_path / "store"))
     copies = with_copies(read_checksums(benchmark.release.store, "small")).sort("photo_id")

@@ -14,6 +14,7 @@ def untried_compiler():
     machine._can_compile.cache_clear()
 
 
+@pytest.mark.slow
 def test_without_a_compiler_it_trains_uncompiled_and_says_so(world, monkeypatch, capfd, tmp_path):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     here = Machine(load_config(world, ["training.device=cpu"]).training)
@@ -24,6 +25,7 @@ def test_without_a_compiler_it_trains_uncompiled_and_says_so(world, monkeypatch,
     assert "Training uncompiled" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_every_model_of_a_study_is_compiled(world, monkeypatch):
     compiled = []
 

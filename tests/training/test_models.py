@@ -103,8 +103,8 @@ def test_an_exported_model_gives_the_runs_predictions_in_plain_timm(frozen, tran
     assert (theirs - images[0]).abs().mean() < 0.05
 
 
-def test_an_indexed_dataset_takes_a_sampler_and_carries_groups(store):
-    benchmark = divshift.open(store)
+def test_an_indexed_dataset_takes_a_sampler_and_carries_groups(fresh):
+    benchmark = divshift.open(fresh)
     photos = benchmark.dataset("random", groups=["region", "hfi"], indexed=True)
     expected = benchmark.frame(
         "SELECT photo_id, o.species_id, region, hfi FROM photos JOIN observations AS o USING (observation_uuid)"
@@ -138,6 +138,7 @@ def test_the_unlabelled_split_is_what_a_partition_has_besides(fresh):
     assert {target for _, target, _ in items} == {-100}
 
 
+@pytest.mark.slow
 def test_the_docs_own_method_runs(fresh, monkeypatch):
     page = (Path(__file__).parents[2] / "docs/benchmark.md").read_text()
     code = (

@@ -18,7 +18,7 @@ from divshift.store import Store
 from divshift.training.run import find_run
 from divshift.training.trainer import Trainer
 from divshift.udfs.building.splits import grid_cell
-from tests.inputs import write_raster
+from tests.inputs import says, write_raster
 
 
 def challenge_figures(store, recipe):
@@ -47,10 +47,12 @@ def test_the_official_grid(shared):
         assert not held_out & blocks(f"glc2022/observations/observations_{country}_train.csv")
 
 
-def test_covariates_beat_frequency_and_match_a_random_forest(pacific, cli):
+@pytest.mark.slow
+def test_covariates_beat_frequency_and_match_a_random_forest(pacific, cli, tmp_path):
+    copy = shutil.copytree(pacific, tmp_path / "store")
     for recipe in ("frequency", "covariates"):
-        cli("train", "spatial_blocks", "--recipe", recipe, "--store", pacific)
-    benchmark = divshift.open(pacific)
+        cli("train", "spatial_blocks", "--recipe", recipe, "--store", copy)
+    benchmark = divshift.open(copy)
     columns = ["longitude", "latitude", *benchmark.release.covariates]
     rows = benchmark.frame(f"""
         SELECT p.split, p.species_id, {", ".join(columns)}
@@ -66,7 +68,7 @@ def test_covariates_beat_frequency_and_match_a_random_forest(pacific, cli):
         )
         found = accuracies(test["species_id"].to_numpy(), np.tile(forest.classes_, (len(test), 1)), scores)
         forests.append((found.adaptive, found.top))
-    ours, frequency = (challenge_figures(pacific, recipe) for recipe in ("covariates", "frequency"))
+    ours, frequency = (challenge_figures(copy, recipe) for recipe in ("covariates", "frequency"))
     assert (ours > frequency + 0.1).all()
     assert (ours >= np.max(forests, axis=0)).all()
 
@@ -90,7 +92,7 @@ def test_the_challenges_own_files_go_from_build_to_submission(shared, cli, spark
     assert counts.rows() == [("FR", 10, 1030, 1000), ("US", 20, 1020, 1000)]
 
     real = sorted(data.glob("patches-*/*/*/*_altitude.tif"))
-    assert "2,041 of the 2,050 observations have no patch" in cli("patches", *store, code=2).err
+    assert says(cli("patches", *store, code=2).err, "2,041 of the 2,050 observations have no patch")
     cli("patches", *store, "--set=patches.max_blank=1")
     patches = packed(tmp_path / "store", benchmark.release.config().patches)
     assert len(patches) == len(real) == 9
@@ -108,6 +110,7 @@ def test_the_challenges_own_files_go_from_build_to_submission(shared, cli, spark
     assert [adaptive, top] == pytest.approx(challenge_figures(tmp_path / "store", "patches"), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_cnn_learns_what_only_the_patches_show(cli, spark, tmp_path):
     """Synthetic patches in 2020's layout, whose land cover tells the species. The place tells nothing."""
     random = np.random.default_rng(0)
@@ -132,7 +135,7 @@ def test_a_cnn_learns_what_only_the_patches_show(cli, spark, tmp_path):
     store = ["--store", tmp_path / "store"]
     cli("build", tmp_path / "glc.toml", *store)
     assert "Run `divshift patches`" in cli("train", "FR", "--recipe=patches", *store, code=2).err
-    assert "0 of them are blank" in cli("patches", *store).out
+    assert says(cli("patches", *store).out, "0 of them are blank")
     cli("train", "FR", "--recipe=patches", "--set=training.image_size=32", "--set=training.epochs=4", *store)
     cli("train", "FR", "--recipe=covariates", *store)
     query = "SELECT shifted FROM results WHERE metric = 'top1_obs' AND comparison = 'paper' ORDER BY recipe"
@@ -162,9 +165,11 @@ def test_patches_are_cut_north_up_in_metres_from_any_projection(cli, store, tmp_
         assert slope[0, -1] == pytest.approx((x + 3.5e6) / 5000 - 0.5 + 2 * ((5.5e6 - y) / 5000 - 0.5), abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_range_is_mapped_and_bias_pairs_apply_to_places(cli, store, tmp_path):
     copy = shutil.copytree(store, tmp_path / "store")
-    assert "sociopolitical bias" in cli("study", "sociopolitical", "--recipe=covariates", "--store", copy).out
+    pair = '--set=biases.sociopolitical.pairs=[["XX-01", "XX-02"]]'
+    assert "sociopolitical bias" in cli("study", "sociopolitical", "--recipe=covariates", pair, "--store", copy).out
     cli("train", "random", "--recipe=covariates", "--store", copy)
     benchmark = divshift.open(copy)
     species, run = (

@@ -139,6 +139,7 @@ def test_a_run_file_scores_as_the_open_set_study_says(plantclef, cli, tmp_path):
     assert "Open set" in next(copy.glob("reports/*/report.html")).read_text()
 
 
+@pytest.mark.slow
 def test_a_place_tells_look_alikes_apart(cli, spark, tmp_path):
     train, store = write_plantclef(tmp_path / "train", [0] * 800, labelled=True), ["--store", tmp_path / "store"]
     for path in train.glob("*.xml"):

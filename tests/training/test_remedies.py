@@ -92,6 +92,7 @@ def gain(store, remedy, seed, home, away):
         ("coral", {}, {"haze": 1}, {}),
     ],
 )
+@pytest.mark.slow
 def test_each_remedy_helps_with_its_own_shift_and_is_harmless_without_one(remedy, home, away, unshifted, fresh):
     helped, harmed = (
         [gain(fresh, remedy, seed, *sides)["gained"].mean() for seed in range(2)]
@@ -102,6 +103,7 @@ def test_each_remedy_helps_with_its_own_shift_and_is_harmless_without_one(remedy
     assert min(harmed) > -0.012  # Twice the standard error of an accuracy on 4,000 photos.
 
 
+@pytest.mark.slow
 def test_where_a_habitat_stays_telltale_group_dro_trades_a_little_of_the_mean_for_the_rare_groups(fresh):
     photos = gain(fresh, "group_dro", 0, TELLTALE, TELLTALE)
     rare = photos.filter(pl.col("study_group") % CLASSES != pl.col("label"))
@@ -116,22 +118,24 @@ def test_corals_penalty_is_that_of_the_covariances():
     assert mismatch(first, second) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_no_remedy_sees_a_shifted_label_or_a_test_photo(cli, fresh, monkeypatch):
     runs, fit = [], loop.fit
     monkeypatch.setattr(loop, "fit", lambda run, *others: (runs.append(run), fit(run, *others)))
     settings = ['study.remedies=["logit_adjusted", "group_dro", "coral"]', "study.group_by=weekday", "training.seed=16"]
+    settings.append('biases.spatial.pairs=[["wilderness", "modified"]]')
     cli("study", "spatial", "--store", fresh, *(f"--set={each}" for each in settings))
     benchmark = divshift.open(fresh)
     photos = benchmark.frame(
         "SELECT photo_id, labelled, split, hfi FROM photos JOIN observations USING (observation_uuid)"
     )
-    assert [run.task.loss and run.task.loss.name.split()[0] for run in runs[:4]] == [
+    assert [run.task.loss and run.task.loss.name.split()[0] for run in runs] == [
         None,
         "logit_adjusted",
         "group_dro",
         "coral",
     ]
-    for run in runs[:4]:
+    for run in runs:
         learnt = photos.join(run.task.photos, on="photo_id", how="semi")
         assert (learnt["hfi"].max() <= 1, "test" in learnt["split"]) == (True, False)
     assert runs[2].train["group"].n_unique() == 7

@@ -41,8 +41,8 @@ def test_ranks_get_even_shares_of_uneven_shards(store, ranks):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_a_dataset_gives_each_photo_once_with_its_label_in_a_new_order_each_epoch(store, workers):
-    benchmark = divshift.open(store)
+def test_a_dataset_gives_each_photo_once_with_its_label_in_a_new_order_each_epoch(fresh, workers):
+    benchmark = divshift.open(fresh)
     dataset = benchmark.dataset("XX-02", "train")
     expected = benchmark.frame("SELECT photo_id, species_id FROM partitions WHERE name = 'XX-02' AND split = 'train'")
     loader, orders = DataLoader(dataset, batch_size=50, num_workers=workers), []

@@ -13,8 +13,9 @@ TRAIN = ["train", "XX-02", "--set=training.epochs=2", "--set=training.head_epoch
 
 
 @pytest.mark.parametrize("kind", ["--set=training.seed=0", "--frozen", "--recipe=covariates"])
-def test_an_interrupted_run_resumes_to_the_same_model(kind, cli, store, tmp_path, monkeypatch):
-    whole, resumed = (shutil.copytree(store, tmp_path / name) for name in ("whole", "resumed"))
+@pytest.mark.slow
+def test_an_interrupted_run_resumes_to_the_same_model(kind, cli, embedded, tmp_path, monkeypatch):
+    whole, resumed = (shutil.copytree(embedded, tmp_path / name) for name in ("whole", "resumed"))
     cli(*TRAIN, kind, "--store", whole)
     save = Run.save
 
@@ -34,7 +35,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(kind, cli, store, tmp_path
     assert first.equals(second)
 
 
-def test_adamw_keeps_its_state_from_epoch_to_epoch(cli, fresh, monkeypatch):
+def test_adamw_keeps_its_state_from_epoch_to_epoch(cli, embedded, monkeypatch):
     steps, save = [], Run.save
 
     def note_steps(run, model, optimiser):
@@ -42,13 +43,12 @@ def test_adamw_keeps_its_state_from_epoch_to_epoch(cli, fresh, monkeypatch):
         save(run, model, optimiser)
 
     monkeypatch.setattr(Run, "save", note_steps)
-    cli(*TRAIN, "--frozen", "--store", fresh)
+    cli(*TRAIN, "--frozen", "--store", embedded)
     assert steps == [steps[0], 2 * steps[0], 3 * steps[0]]
-    assert not list(fresh.glob("runs/*/*optimiser*"))
+    assert not list(embedded.glob("runs/*/*optimiser*"))
 
 
-def test_results_follow_from_the_stored_predictions(cli, store):
-    cli("study", "spatial", "--frozen", "--store", store)
+def test_results_follow_from_the_stored_predictions(studied):
     query = """
         SELECT any_value(shifted) AS stored, avg((classes[1] = p.species_id)::INT) AS recomputed
         FROM results AS r JOIN partitions AS p ON p.name = r.test AND p.split = 'test'
@@ -57,21 +57,23 @@ def test_results_follow_from_the_stored_predictions(cli, store):
             AND left_out = 0
         GROUP BY run, test
     """
-    rows = divshift.open(store).frame(query)
+    rows = divshift.open(studied).frame(query)
     assert len(rows) >= 2
     assert rows["stored"].to_list() == pytest.approx(rows["recomputed"].to_list())
 
 
-def test_a_partition_that_is_too_small_says_so_and_the_rest_go_on(cli, store):
-    printed = cli("study", "observer", "spatial", "--frozen", "--store", store).out
+def test_a_partition_that_is_too_small_says_so_and_the_rest_go_on(cli, studied, tmp_path):
+    copy = shutil.copytree(studied, tmp_path / "store")
+    printed = cli("study", "observer", "spatial", "--frozen", "--store", copy).out
     assert "Too few photos to measure" in printed
     assert "spatial bias" in printed
     query = "SELECT DISTINCT note FROM results WHERE train = 'engaged' AND remedy = 'none'"
-    assert divshift.open(store).frame(query).item() == "0 training photos, under 100"
-    assert "too small" in cli("train", "engaged", "--store", store, code=2).err
-    assert "Did you mean casual?" in cli("train", "casul", "--store", store, code=2).err
+    assert divshift.open(copy).frame(query).item() == "0 training photos, under 100"
+    assert "too small" in cli("train", "engaged", "--store", copy, code=2).err
+    assert "Did you mean casual?" in cli("train", "casul", "--store", copy, code=2).err
 
 
+@pytest.mark.slow
 def test_two_ranks_finish_on_uneven_shards_and_score_as_one_does(cli, store, tmp_path):
     copy = shutil.copytree(store, tmp_path / "store")
     arguments = ["XX-02", "--store", copy, "--set=training.seed=7"]
@@ -87,16 +89,18 @@ def test_two_ranks_finish_on_uneven_shards_and_score_as_one_does(cli, store, tmp
     assert cli("train", *arguments).out == printed
 
 
-def test_group_weights_survive_an_interruption(cli, store, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_group_weights_survive_an_interruption(cli, embedded, tmp_path, monkeypatch):
     study = [
         "study",
         "spatial",
         "--frozen",
         '--set=study.remedies=["group_dro"]',
+        '--set=biases.spatial.pairs=[["modified", "wilderness"]]',
         "--set=training.head_epochs=4",
         "--store",
     ]
-    whole, resumed = (shutil.copytree(store, tmp_path / name) for name in ("whole", "resumed"))
+    whole, resumed = (shutil.copytree(embedded, tmp_path / name) for name in ("whole", "resumed"))
     cli(*study, whole)
     save = Run.save
 
