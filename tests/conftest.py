@@ -172,6 +172,6 @@ def pacific(shared, once):
     """Real observations and layers, built. It is for reading only."""
 
     def fill(folder):
-        commands.build(shared / "pacific/build.toml", folder, ["spark.sql.shuffle.partitions=1"])
+        commands.build(shared / "pacific/build.toml", folder)
 
     return once.make("pacific", fill)

@@ -35,7 +35,7 @@ def test_a_profile_reaches_s3_and_a_clusters_sedona_sends_no_ping(s3, tmp_path):
     with serve(lambda request, _: request.reply(403)) as proxy:
         # A ping would get no further than this.
         options = ["--driver-java-options", f"-Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort={proxy.server_port}"]
-        options += ["--jars", ",".join(map(str, jvm.sedona_jars()))]
+        options += ["--jars", ",".join(map(str, jvm.sedona_jars() + jvm.s3_jars()))]
         options += ["--conf", "spark.sql.extensions=org.apache.sedona.sql.SedonaSqlExtensions"]
         job = [JOBS / "build.py", write_inputs(tmp_path, [observation(1)]), "--store", "s3://bucket/profile"]
         subprocess.run([PROGRAMS / "spark-submit", *QUIET, *options, *job], env=environment, cwd=tmp_path, check=True)

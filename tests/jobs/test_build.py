@@ -1,7 +1,4 @@
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -23,14 +20,6 @@ def test_an_archive_gives_the_same_tables(world, store, cli, tmp_path):
     write_archive(world.parent / "dump", archive, ["photos", "taxa", "observers", "observations"])
     cli("build", world, "--store", tmp_path / "store", "--set", f"source.dump={archive}")
     assert_same_tables(store, tmp_path / "store")
-
-
-@pytest.mark.slow
-def test_spark_submit(world, store, tmp_path):
-    programs, job = Path(sys.executable).parent, Path(__file__).parents[2] / "jobs/build.py"
-    command = [programs / "spark-submit", "--master", "local[2]", job, world, "--store", tmp_path]
-    subprocess.run(command, env=os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}, check=True, cwd=tmp_path)
-    assert_same_tables(store, tmp_path)
 
 
 def test_building_the_same_again_does_nothing(world, fresh, cli):

@@ -50,6 +50,6 @@ def test_neither_the_order_of_rows_and_members_nor_the_task_count_matters(world,
     dump = changed(world.parent / "dump", tmp_path / "dump", **tables)
     archive = tmp_path / "inaturalist-open-data-20261127.tar.gz"
     write_archive(dump, archive, ["taxa", "observations", "photos", "observers"])
-    changes = [f"--set=source.dump={archive}", "--set=spark.sql.shuffle.partitions=7"]
+    changes = [f"--set=source.dump={archive}", "--set=spark.divshift.rowsPerTask=200"]
     cli("build", world, "--store", tmp_path / "store", *changes)
     assert_same_tables(store, tmp_path / "store")

@@ -134,13 +134,13 @@ def test_a_layer_swapped_for_another_is_held(operator, world, tmp_path):
 def test_a_split_of_a_common_species_and_new_dates_of_an_event_pass(operator):
     operator.new_dump(20261127, observations=split_of_the_commonest, taxa=with_two_new_species)
     operator.refresh(
-        "--set=events.city_nature=[[2020-04-24, 2020-04-27]]",
+        "--set=events.city_nature_challenge=[[2020-04-24, 2020-04-27]]",
         "--set=partitions.city_nature=false",
         "--set=partitions.not_city_nature=false",
     )
     shares = {each.name: each.share for each in commands.diff(operator.store).columns}
     assert shares["observations.species_id"] > 0.13, "more than a column may change, even by chance"
-    assert shares["observations.city_nature"] > 0.5
+    assert shares["observations.city_nature_challenge"] > 0.5
 
 
 @pytest.mark.slow

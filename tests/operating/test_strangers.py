@@ -82,7 +82,8 @@ def test_no_command_touches_a_strangers_file_in_a_store(operator, world, tmp_pat
     assert changed(planted) == []
     assert set(operator.states(code=0).values()) == {"done", "current"}
     left = [path for path in store.rglob("*") if path.is_file() and path not in planted]
-    assert [path for path in left if operator.first in str(path) or {"damaged", "runs"} & {*path.parts}] == []
+    pruned = [store / "releases" / operator.first, store / "damaged", store / "runs"]
+    assert [path for path in left if any(map(path.is_relative_to, pruned))] == []
 
 
 @pytest.mark.parametrize(

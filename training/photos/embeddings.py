@@ -46,7 +46,10 @@ class Embeddings:
         self._spill = TemporaryFile()  # noqa: SIM115  It goes when this does.
 
     def width(self, photos: pl.DataFrame) -> int:
-        self.attach(photos)
+        """Any stored features will do. A finished run's own photos may have been withdrawn since."""
+        self._load_new_files()
+        if not len(self.vectors):
+            self.attach(photos)
         return self.vectors.shape[1]
 
     def attach(self, photos: pl.DataFrame) -> pl.DataFrame:
