@@ -14,9 +14,9 @@ from divshift.udfs.sources.scan import ScanPlan, check_scan, sift_file
 WIDE = ["filters.years=[]", "filters.min_years=0", "filters.taxon=Life", "filters.keep_blank_accuracy=true"]
 
 
-def scan(path, folder, *settings):
+def scan(path, folder, *settings, grade="research"):
     """The kept observations with their species and any photo, and the counts of the dropped."""
-    own = {"source": {"dump": str(path), "grade": "research"}, "regions": {"path": ""}}
+    own = {"source": {"dump": str(path), "grade": grade}, "regions": {"path": ""}}
     config = config_from(read_preset("nawc"), own, [*WIDE, *settings], "")
     (source := find_source(config)).check()
     plan = ScanPlan(

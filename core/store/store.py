@@ -121,7 +121,14 @@ class Store:
             raise InputError(f"{self.root}: a store is a folder, and this is a file. Choose another --store.")
         # In this order, a rival's first job is never taken for a stranger.
         if not files.is_vacant(self.root) and not self.exists():
+            self._refuse_a_releases_folder()
             raise InputError(f"{self.root}: this folder holds other files, and no store. Give --store a new folder.")
+
+    def _refuse_a_releases_folder(self) -> None:
+        if (self.root / "manifest.json").exists():
+            raise InputError(
+                f"{self.root}: this is one release's folder, and no store. `divshift share` writes a store."
+            )
 
     def forget(self, job: str) -> None:
         """Remove all trace of a new store's first job."""
@@ -195,11 +202,8 @@ class Store:
             raise InputError(
                 f"{self.root}: no release is current yet. Run `divshift refresh`, or name --release {waiting[-1]}."
             )
-        if name is None and (self.root / "manifest.json").exists():
-            raise InputError(
-                f"{self.root}: this is one release's folder, and no store. `divshift share` writes a store."
-            )
         if name is None:
+            self._refuse_a_releases_folder()
             raise InputError(f"{self.root}: this store has no release. Check --store, or run `divshift build` first.")
         path = self.releases_folder / name / "manifest.json"
         manifest = files.read_json_if_there(path) if re.fullmatch(RELEASE, name) else None

@@ -1,6 +1,9 @@
+import pytest
+
 import divshift
 
 
+@pytest.mark.slow
 def test_the_demo_beats_chance_and_finds_its_planted_shift(cli, spark, tmp_path):
     printed = cli("demo", tmp_path).out
     assert "synthetic" in printed

@@ -1,6 +1,7 @@
 """`spark-submit` with two executors, each in a process of its own."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -17,15 +18,27 @@ from tests.servers import from_folder, serve
 PROGRAMS = Path(sys.executable).parent
 JOBS = Path(divshift.__file__).parent / "jobs"
 WORKERS = Path(__file__).parents[1] / "workers"
+WITH_ITS_OWN_DISK = """#!/bin/sh
+exec unshare -rm sh -c 'mount -t tmpfs none {disk} && exec {python} "$@"' python "$@"
+"""
 
 
-def submit(job, *arguments, settings, jars=True):
-    settings = {"driver.host": "127.0.0.1", "ui.enabled": "false", "driver.extraJavaOptions": BRIEF} | settings
-    options = [f"--conf=spark.{key}={value}" for key, value in settings.items()]
-    options += ["--jars", ",".join(map(str, jvm.sedona_jars()))] if jars else []
-    command = [PROGRAMS / "spark-submit", *options, JOBS / job, *arguments]
-    environment = os.environ | {"PATH": f"{PROGRAMS}:{os.environ['PATH']}"}
-    return subprocess.run(command, env=environment, capture_output=True, text=True)
+@pytest.fixture
+def submit(tmp_path):
+    # Executors keep their files below Spark's home.
+    (home := tmp_path / "spark").mkdir()
+    for name in ("bin", "jars", "python"):
+        (home / name).symlink_to(jvm.spark_home() / name)
+    environment = os.environ | {"PATH": f"{PROGRAMS}:{os.environ['PATH']}", "SPARK_HOME": str(home)}
+
+    def run(job, *arguments, settings, jars=True):
+        settings = {"driver.host": "127.0.0.1", "ui.enabled": "false", "driver.extraJavaOptions": BRIEF} | settings
+        options = [f"--conf=spark.{key}={value}" for key, value in settings.items()]
+        options += ["--jars", ",".join(map(str, jvm.sedona_jars()))] if jars else []
+        command = [PROGRAMS / "spark-submit", *options, JOBS / job, *arguments]
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    return run
 
 
 def on_two_executors(folder):
@@ -38,7 +51,7 @@ def on_two_executors(folder):
     }
 
 
-def test_a_build_and_a_fetch_survive_a_failing_task(world, store, tmp_path):
+def test_a_build_and_a_fetch_survive_a_failing_task(world, store, submit, tmp_path):
     failing = {"python.daemon.module": "failing_daemon", "executorEnv.FAILED_IN": tmp_path, "speculation": "true"}
     settings = on_two_executors(tmp_path) | failing | {"divshift.rowsPerTask": 1000}
     with serve(from_folder(world.parent / "bucket")) as server:
@@ -59,21 +72,23 @@ def test_a_build_and_a_fetch_survive_a_failing_task(world, store, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_folder_that_executors_cannot_see_is_refused(tmp_path):
-    """Each process has its own `/proc/self/cwd`, as each machine has its own disk."""
-    if not Path("/proc/self/cwd").exists():
-        pytest.skip("it needs Linux")
-    config = write_inputs(tmp_path, [observation(1)])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(tmp_path)
-        finished = submit("build.py", config, "--store=/proc/self/cwd/store", settings=on_two_executors(tmp_path))
+def test_a_folder_that_executors_cannot_see_is_refused(submit, tmp_path):
+    if not shutil.which("unshare") or subprocess.run(["unshare", "-rm", "true"]).returncode:
+        pytest.skip("it needs Linux's namespaces")
+    (disk := tmp_path / "disk").mkdir()
+    (python := tmp_path / "python").write_text(WITH_ITS_OWN_DISK.format(disk=disk, python=sys.executable))
+    python.chmod(0o755)
+    settings = on_two_executors(tmp_path) | {"pyspark.python": python, "pyspark.driver.python": sys.executable}
+    finished = submit(
+        "build.py", write_inputs(tmp_path, [observation(1)]), "--store", disk / "store", settings=settings
+    )
     assert "on the driver's own disk" in finished.stderr
     assert "Scanning" not in finished.stderr
     assert finished.returncode == 2
 
 
 @pytest.mark.slow
-def test_missing_jars_are_named(tmp_path):
+def test_missing_jars_are_named(submit, tmp_path):
     config = write_inputs(tmp_path, [observation(1)])
     finished = submit("build.py", config, "--store", tmp_path / "store", settings={"master": "local"}, jars=False)
     assert "--packages org.apache.sedona:" in finished.stderr

@@ -25,9 +25,8 @@ def rows_of(text):
 def test_a_reader_gives_its_right_answer(case, shared, tmp_path):
     folder = shared / "cases" / case
     config = load_config(folder / "build.toml")
-    settings = [f"source.grade={config.source.grade or 'false'}"]
-    settings += [f"filters.taxon={config.filters.taxon}", "filters.keep_blank_accuracy=false"]
-    observations, _ = scan(config.source.dump, tmp_path, *settings)
+    settings = [f"filters.taxon={config.filters.taxon}", "filters.keep_blank_accuracy=false"]
+    observations, _ = scan(config.source.dump, tmp_path, *settings, grade=config.source.grade)
     answer = duckdb.connect().register("observations", observations).sql((folder / "query.sql").read_text()).pl()
     assert rows_of(answer.write_csv()) == rows_of((folder / "right.csv").read_text())
 

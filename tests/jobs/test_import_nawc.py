@@ -58,4 +58,7 @@ def test_keeps_the_splits_counts_their_leaks_and_can_be_studied(table, cli, spar
 
 def test_a_missing_column_is_named(table, cli, tmp_path):
     table.drop("supervised").write_csv(tmp_path / "divshift_nawc.csv")
-    assert "no column supervised" in cli("import-nawc", tmp_path / "divshift_nawc.csv", "--store", tmp_path, code=2).err
+    assert (
+        "no column supervised"
+        in cli("import-nawc", tmp_path / "divshift_nawc.csv", "--store", tmp_path / "store", code=2).err
+    )

@@ -38,10 +38,10 @@ DROPPED = {
     "too_early": {"observed_on": "2018-12-31"},
     "too_recent": {"observed_on": "2024-01-01"},
     "unknown_taxon": {"taxon_id": 12345},
-    "other_taxon": {"taxon_id": 99, "longitude": 20},
+    "other_taxon": {"taxon_id": 99, "longitude": -119.999},
     "malformed": {"latitude": "north"},
 }
-OUTSIDE = [{"longitude": -119.999}, {"longitude": -122.06}, {"longitude": 20}]
+OUTSIDE = [{"longitude": -119.999}, {"longitude": -122.06}, {"longitude": 20, "quality_grade": "casual"}]
 
 
 @pytest.fixture(scope="module")

@@ -30,6 +30,7 @@ SAMPLER = "partitions.inat2021_mini.sampler"
 CHANGES = {
     "source.max_malformed=0.5": SCAN,
     "source.grade=research": SCAN,
+    "source.max_change=0.5": RELEASE,
     "source.encoding=cp1252": SCAN,
     "source.columns.Y=latitude": SCAN,
     "regions.encoding=latin-1": SCAN,

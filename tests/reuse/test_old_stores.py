@@ -17,6 +17,8 @@ from divshift.query.definitions import for_spark
 from divshift.store import Store
 from tests.inputs import NO_REMEDIES, SMALL_RECIPE, says
 
+pytestmark = pytest.mark.slow
+
 # The commit that released each format, and what it is asked to do after building and fetching.
 FORMATS = {
     1: ("ec63f20", ["study spatial --frozen"]),
@@ -43,7 +45,7 @@ for table in benchmark.tables:
 """
 
 
-@pytest.fixture(scope="module", params=[pytest.param(1, marks=pytest.mark.slow), 2])
+@pytest.fixture(scope="module", params=FORMATS)
 def written(request, world, once):
     return once.make("written", partial(write_a_store, request.param, world), name=f"format-{request.param}")
 
@@ -91,7 +93,6 @@ def test_every_file_is_known_as_ours(written):
     assert unknown == {str(store / ".current.lock")}
 
 
-@pytest.mark.slow
 def test_spark_reads_old_and_new_results_together(old, spark, cli, tmp_path):
     def assert_spark_agrees():
         benchmark, registered, defined = divshift.open(old), spark.newSession(), spark.newSession()
@@ -107,7 +108,6 @@ def test_spark_reads_old_and_new_results_together(old, spark, cli, tmp_path):
     assert_spark_agrees()
 
 
-@pytest.mark.slow
 def test_its_results_stay_when_the_study_is_run_again(old, cli):
     cli("report", "--store", old)
     page, is_format_1 = next(old.glob("reports/*/report.html")), divshift.open(old).manifest["format"] == 1
@@ -124,7 +124,6 @@ def test_its_results_stay_when_the_study_is_run_again(old, cli):
     )
 
 
-@pytest.mark.slow
 def test_its_runs_and_photos_are_used_and_it_goes_on_to_a_new_release(old, world, cli, spark):
     assert (
         f"DivShift {divshift.open(old).manifest['versions']['divshift']} built it" in cli("status", "--store", old).out

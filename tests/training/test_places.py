@@ -13,6 +13,7 @@ import divshift
 from divshift.commands.places import species_range, with_covariates
 from divshift.config import Split
 from divshift.photos.patch_format import decode_patch
+from divshift.query.partitions import OBSERVATION_NUMBER
 from divshift.stats.challenges.geolifeclef import accuracies
 from divshift.store import Store
 from divshift.training.run import find_run
@@ -28,7 +29,8 @@ def challenge_figures(store, recipe):
 
 def packed(store, settings):
     rows = pl.read_parquet(f"{store}/cache/shards/*/patches-*/*/shards/*.parquet")
-    index = pl.read_parquet(f"{store}/cache/shards/*/patches-*/*/index/*.parquet")
+    query = f"SELECT {OBSERVATION_NUMBER} AS photo_id, observation_uuid FROM observations"
+    index = divshift.open(store).frame(query)
     rows = rows.join(index, on="photo_id").filter(pl.col("image").bin.size() > 0)
     return {name: decode_patch(data, settings) for name, data in rows.select("observation_uuid", "image").rows()}
 

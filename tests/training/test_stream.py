@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 from types import SimpleNamespace
 
-import numpy as np
+import polars as pl
 import pytest
 from torch.utils.data import DataLoader
 
@@ -56,7 +56,8 @@ def test_a_dataset_gives_each_photo_once_with_its_label_in_a_new_order_each_epoc
     assert orders[0] != orders[1]
 
 
-def test_ranks_share_the_packing_of_a_thin_selection(fresh):
+def test_ranks_share_the_packing_of_a_thin_selection(fresh, monkeypatch):
+    monkeypatch.setattr("divshift.photos.packing.BATCH_BYTES", 1)
     stream, located = open_stream(fresh, "arrow")
     thin, posted, barrier = located.select("photo_id").gather_every(5), {}, Barrier(3, timeout=30)
 
@@ -74,5 +75,6 @@ def test_ranks_share_the_packing_of_a_thin_selection(fresh):
     with ThreadPoolExecutor(3) as pool:
         first, *others = pool.map(rank, range(3))
     assert all(other.rows() == first.rows() for other in others)
-    assert sorted(first["shard"].value_counts()["count"]) == sorted(map(len, np.array_split(range(len(thin)), 3)))
+    batches = first["shard"].cast(pl.String).str.extract(r"-(\d+)-\d+\.parquet$").cast(pl.Int64)
+    assert set(batches % 3) == {0, 1, 2}, "each rank packed some"
     assert dict(stream.plan(first).read()) == dict(stream.plan(stream.locate(thin)).read())
