@@ -12,7 +12,7 @@ from divshift.earth.space import COORDINATES
 from divshift.io import files
 from divshift.jobs.building.polygon_join import join_polygons
 from divshift.jobs.spark import parquet
-from divshift.jobs.spark.frames import Shuffle, frames_of, one_task_each
+from divshift.jobs.spark.frames import one_task_each
 from divshift.jobs.spark.sizing import sized_for
 from divshift.store import own_files
 from divshift.udfs.building.writing import part_file, write_task
@@ -36,24 +36,25 @@ def with_polygons(spark: SparkSession, parts: list[UPath], joinables: list[Joina
             write_task(folder / "points", rows.with_columns(part=part), part, **files.FOR_NEXT_STAGE)
         return [boxes_around(rows) for rows in doubtful]
 
-    def located(part: int, joined: pl.DataFrame | None = None) -> pl.DataFrame:
+    def located(part: int) -> pl.DataFrame:
+        found = [files.read_parquet(path) for path in own_files.parquet_files(work / "joined" / f"part={part}")]
+        joined = pl.concat(found) if found else None
         codes = files.read_parquet(part_file(work / "settled", part))
         columns = [column for locator in locators for column in locator.located(codes, joined)]
         return files.read_parquet(parts[part]).hstack(columns)
 
     numbers = range(len(parts))
     boxes = one_task_each(spark, settle, numbers).reduce(lambda ours, theirs: list(map(merge_boxes, ours, theirs)))
-    doubtful = sum(own_files.count_rows(folder / "points") for folder in of_files)
-    if not doubtful:
-        return one_task_each(spark, located, numbers)
-    with sized_for(spark, doubtful * ROWS_A_POINT):
-        joins = [
-            _joined(spark, joinable.near(around), locator, folder)
-            for joinable, around, locator, folder in zip(joinables, boxes, locators, of_files, strict=True)
-            if len(around)
-        ]
-        joined = frames_of(reduce(partial(DataFrame.unionByName, allowMissingColumns=True), joins))
-    return Shuffle(len(parts), pl.col("part")).regroup(located, joined)
+    if doubtful := sum(own_files.count_rows(folder / "points") for folder in of_files):
+        with sized_for(spark, doubtful * ROWS_A_POINT):
+            joins = [
+                _joined(spark, joinable.near(around), locator, folder)
+                for joinable, around, locator, folder in zip(joinables, boxes, locators, of_files, strict=True)
+                if len(around)
+            ]
+            joined = reduce(partial(DataFrame.unionByName, allowMissingColumns=True), joins)
+            parquet.write(joined.repartition("part"), work / "joined", "part")
+    return one_task_each(spark, located, numbers)
 
 
 def _joined(spark: SparkSession, shapes: Joinable, locator: Locator, folder: UPath) -> DataFrame:

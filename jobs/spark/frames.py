@@ -13,9 +13,8 @@ from typing import NamedTuple, TypeVar
 from zipimport import zipimporter
 
 import polars as pl
-import pyarrow as pa
 from pyspark import RDD
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 from upath import UPath
 
 from divshift.io import files
@@ -52,18 +51,6 @@ def one_task_each(spark: SparkSession, work: Callable[[Item], Result], items: Se
 def read_frames(spark: SparkSession, folder: UPath, columns: list[str] | None = None) -> RDD[pl.DataFrame]:
     """Read each file of a table in a task of its own."""
     return one_task_each(spark, partial(files.read_parquet, columns=columns), own_files.parquet_files(folder))
-
-
-def frames_of(rows: DataFrame) -> RDD[pl.DataFrame]:
-    """Give the rows of each of a DataFrame's tasks as one frame."""
-
-    def as_one_value(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        forget_zips()
-        if gathered := list(batches):
-            whole = _encoded(pl.DataFrame(pa.Table.from_batches(gathered)))
-            yield pa.RecordBatch.from_pydict({"rows": [whole]})
-
-    return rows.mapInArrow(as_one_value, "rows binary").rdd.map(lambda row: pl.read_parquet(bytes(row.rows)))
 
 
 @dataclass(frozen=True)
