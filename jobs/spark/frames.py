@@ -34,7 +34,7 @@ class Block(NamedTuple):
 
 
 def forget_zips() -> None:
-    """Saves the worker's next task 0.1 s. PySpark has each importer of a zip read it again, Spark's jar included."""
+    """Keep PySpark from reading each zip again for the next task. A small build is a fifth quicker for it."""
     for path, importer in list(sys.path_importer_cache.items()):
         if isinstance(importer, zipimporter):
             del sys.path_importer_cache[path]

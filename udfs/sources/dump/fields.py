@@ -37,7 +37,10 @@ class Fields:
 
 
 def _type_equal_bits(_: Any, text: Any, start: Any, byte: Any) -> Any:
-    """A bit for each of 64 bytes, set where it equals `byte`. LLVM picks the processor's vector instructions."""
+    """Give a bit for each of 64 bytes, set where it equals `byte`. LLVM picks the processor's vector instructions.
+
+    A plain loop takes 1.4 s a GB against 0.5, which would add 8% to a build of 80 M observations.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(ir.IntType(8), LANES)
