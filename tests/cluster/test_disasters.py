@@ -67,7 +67,7 @@ def test_kill_9_at_five_random_moments(job, last_month, store, cli, start, tmp_p
     assert PhotoCounts.of(divshift.open(victim).release, "small").complete == (job != "build")
 
 
-@pytest.mark.parametrize("spare_kilobytes", [300, 1500])
+@pytest.mark.parametrize("spare_kilobytes", [300, 900])
 def test_a_full_disk(spare_kilobytes, last_month, store, cli, tmp_path):
     if subprocess.run(["unshare", "--mount", "--map-root-user", "true"]).returncode:
         pytest.skip("a small disk cannot be mounted here")

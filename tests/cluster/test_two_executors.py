@@ -36,7 +36,7 @@ def submit(tmp_path):
         options = [f"--conf=spark.{key}={value}" for key, value in settings.items()]
         options += ["--jars", ",".join(map(str, jvm.sedona_jars()))] if jars else []
         command = [PROGRAMS / "spark-submit", *options, JOBS / job, *arguments]
-        return subprocess.run(command, env=environment, capture_output=True, text=True)
+        return subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
     return run
 
@@ -57,7 +57,7 @@ def test_a_build_and_a_fetch_survive_a_failing_task(world, store, submit, tmp_pa
     with serve(from_folder(world.parent / "bucket")) as server:
         source = f"--set=source.photos={server.url}"
         finished = submit("refresh.py", world, "--store", tmp_path / "store", source, settings=settings)
-    assert finished.returncode == 0, finished.stderr[-4000:]
+    assert finished.returncode == 0, finished.stdout[-4000:]
     assert (tmp_path / "build").exists()
     assert (tmp_path / "fetch").exists()
     assert_same_tables(store, tmp_path / "store")
@@ -82,8 +82,8 @@ def test_a_folder_that_executors_cannot_see_is_refused(submit, tmp_path):
     finished = submit(
         "build.py", write_inputs(tmp_path, [observation(1)]), "--store", disk / "store", settings=settings
     )
-    assert "on the driver's own disk" in finished.stderr
-    assert "Scanning" not in finished.stderr
+    assert "on the driver's own disk" in finished.stdout
+    assert "Scanning" not in finished.stdout
     assert finished.returncode == 2
 
 
@@ -91,7 +91,7 @@ def test_a_folder_that_executors_cannot_see_is_refused(submit, tmp_path):
 def test_missing_jars_are_named(submit, tmp_path):
     config = write_inputs(tmp_path, [observation(1)])
     finished = submit("build.py", config, "--store", tmp_path / "store", settings={"master": "local"}, jars=False)
-    assert "--packages org.apache.sedona:" in finished.stderr
+    assert "--packages org.apache.sedona:" in finished.stdout
     assert finished.returncode == 2
 
 
