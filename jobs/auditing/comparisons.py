@@ -16,8 +16,12 @@ from divshift.udfs.building.observations import Events, during
 
 def of_records(database: Database, events: Events) -> Iterator[Subject]:
     """Give the subjects that need no place: the times and the taxa."""
-    first, last = database.frame("SELECT min(observed_on), max(observed_on) FROM observations").row(0)
-    if first:
+    years = database.frame("""
+        SELECT year, count(*) AS records, min(observed_on) AS first, max(observed_on) AS last
+        FROM observations WHERE year IS NOT NULL GROUP BY year ORDER BY year
+    """)
+    if len(years):
+        first, last = subjects.period_of(years)
         yield from subjects.of_time(first, last, {name: during(spans) for name, spans in events.items()})
     if len(species := database.frame("SELECT species_id, family FROM species WHERE family IS NOT NULL")):
         yield subjects.of_taxa(species)

@@ -19,6 +19,7 @@ OTHER = "other"
 SEASONS = ["December to February", "March to May", "June to August", "September to November"]
 WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 DAY = pl.col("observed_on")
+STRAY_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -86,18 +87,36 @@ def rounded(value: float) -> float:
     return float(f"{value:.3g}")
 
 
+def period_of(years: pl.DataFrame) -> tuple[date, date]:
+    """Give the first and last day of the records, less a few strays beyond an empty year, which may be mistyped.
+
+    `years` has each `year` in order, with its number of `records` and its `first` and `last` day.
+    """
+    most_strays = max(1, STRAY_SHARE * int(years["records"].sum()))
+
+    def without_strays(rows: pl.DataFrame) -> pl.DataFrame:
+        is_before_a_gap = pl.col("year").diff(-1).abs() > 1
+        is_few = pl.col("records").cum_sum() <= pl.min_horizontal(most_strays, (pl.col("records").sum() - 1) // 2)
+        strays = rows.select((is_before_a_gap & is_few).arg_true().max() + 1).item()
+        return rows.slice(strays or 0)
+
+    kept = without_strays(without_strays(years).reverse())
+    return kept["first"][-1], kept["last"][0]
+
+
 def of_time(first: date, last: date, events: Mapping[str, pl.Expr]) -> Iterator[Subject]:
-    """Class records by year, season, weekday and event, against the days from the first record to the last.
+    """Class the records of a period by year, season, weekday and event, against its days.
 
     An event's expression is null in a year with no dates.
     """
     days = pl.date_range(first, last, eager=True).alias("observed_on").to_frame()
+    in_period = pl.when(DAY.is_between(first, last))
     years: list[str | None] = [*map(str, range(first.year, last.year + 1))]
-    yield Subject.over(days, "year", "year", years, DAY.dt.year() - first.year)
-    yield Subject.over(days, "season", "season", [*SEASONS], DAY.dt.month() % 12 // 3)
-    yield Subject.over(days, "weekday", "weekday", [*WEEKDAYS], DAY.dt.weekday() - 1)
+    yield Subject.over(days, "year", "year", years, in_period.then(DAY.dt.year() - first.year))
+    yield Subject.over(days, "season", "season", [*SEASONS], in_period.then(DAY.dt.month() % 12 // 3))
+    yield Subject.over(days, "weekday", "weekday", [*WEEKDAYS], in_period.then(DAY.dt.weekday() - 1))
     for name, during in events.items():
-        yield Subject.over(days, "event", name, [None, name], during.cast(pl.Int8))
+        yield Subject.over(days, "event", name, [None, name], in_period.then(during.cast(pl.Int8)))
 
 
 def of_taxa(species: pl.DataFrame) -> Subject:

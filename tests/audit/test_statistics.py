@@ -7,7 +7,7 @@ from scipy import stats
 
 from divshift.stats.audit import cells, shares
 from divshift.stats.audit.gaps import rank_gaps
-from divshift.stats.audit.subjects import Subject
+from divshift.stats.audit.subjects import Subject, period_of
 from tests.audit.simulated import audited, records
 
 
@@ -83,3 +83,18 @@ def test_gaps_are_remote_spread_out_and_on_land():
     gaps = rank_gaps(strip, 500, 2)
     assert gaps["cell"].to_list() == [16, 8]
     assert gaps["reason"][0] == "It has no records. The nearest cell with any is 8 km away."
+
+
+@pytest.mark.parametrize(
+    ("records", "period"),
+    [
+        ({1921: 1, 2020: 30, 2021: 30}, (2020, 2021)),
+        ({1921: 2, 1990: 1, 2010: 400, 2011: 1, 2025: 1}, (2010, 2011)),
+        ({1921: 5, 2020: 30}, (1921, 2020)),
+        ({1990: 1, 2020: 1}, (1990, 2020)),
+    ],
+)
+def test_a_mistyped_year_does_not_stretch_the_period(records, period):
+    years = pl.DataFrame({"year": list(records), "records": list(records.values())})
+    first, last = period_of(years.with_columns(first=pl.date("year", 2, 1), last=pl.date("year", 11, 1)))
+    assert (first.year, last.year) == period
