@@ -39,6 +39,8 @@ def show_release(release: Release) -> None:
     snapped = [f"{count:,} in {name}" for name, count in manifest.get("snapped", {}).items() if count]
     if snapped:
         print(fill(f"Observations in no polygon, which were snapped to the nearest: {'; '.join(snapped)}.", 110))
+    if blanked := [f"{count:,} in {field}" for field, count in manifest.get("blanked", {}).items()]:
+        print(fill(f"Cells that could not be read, and were left blank: {'; '.join(blanked)}.", 110))
     for event in manifest["config"]["events"]:
         query = f'SELECT DISTINCT year FROM observations WHERE "{event}" IS NULL AND year NOTNULL ORDER BY year'
         if years := ", ".join(map(str, benchmark.frame(query)["year"])):

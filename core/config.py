@@ -78,6 +78,10 @@ class SourceConfig(Section):
     date_order: Annotated[DateOrder | None, Decides.SCAN] = None
     encoding: Annotated[Encoding | None, Decides.SCAN] = None
     columns: Annotated[dict[str, str], Decides.SCAN] = {}
+    portal: Annotated[str | None, Decides.SCAN] = None
+    table: Annotated[str | None, Decides.SCAN] = None
+    crs: Annotated[str | None, Decides.SCAN] = None
+    hemispheres: Annotated[Literal["NE", "NW", "SE", "SW"] | None, Decides.SCAN] = None
     keep: Annotated[list[str], Decides.SCAN] = []
     synthetic: Annotated[bool, Decides.MANIFEST] = False
 

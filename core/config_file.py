@@ -169,6 +169,8 @@ def _anchor_paths(table: Toml, folder: UPath) -> Toml:
         for key in ("dump", "photos", "taxa", "path", "folder"):
             if isinstance(section, dict) and isinstance(section.get(key), str):
                 section[key] = str(_anchor(section[key], folder))
+        if isinstance(section, dict) and str(section.get("portal")).endswith(".toml"):
+            section["portal"] = str(_anchor(section["portal"], folder))
     return table
 
 

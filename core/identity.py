@@ -21,6 +21,7 @@ from divshift.io.threads import map_ahead, usable_cores
 
 # A file that is younger than this could change again without its times moving.
 SETTLED_SECONDS = 2
+REQUESTS_AT_ONCE = 32  # A snapshot of GBIF has thousands of parts.
 
 
 class Decides(Enum):
@@ -66,7 +67,8 @@ def settings(section: Any, *decided: Decides, places: bool = False) -> dict[str,
 def contents(paths: Iterable[UPath]) -> dict[str, str]:
     """Give a digest of each file's bytes, by its path."""
     distinct = list(dict.fromkeys(paths))
-    return dict(zip(map(str, distinct), map_ahead(_contents, distinct, usable_cores()), strict=True))
+    threads = usable_cores() if all(map(files.is_local, distinct)) else REQUESTS_AT_ONCE
+    return dict(zip(map(str, distinct), map_ahead(_contents, distinct, threads), strict=True))
 
 
 def changed(known: dict[str, str]) -> list[str]:

@@ -78,7 +78,7 @@ def _build_observations(spark: SparkSession, inputs: Inputs, cutting: Future[Cut
         funnel = scan.of("observations")
         check_enough(config.source, funnel)
 
-        located = locate(spark, scan, joinables.result(), layers.kept_codes, config.split, draft)
+        located = locate(spark, scan, joinables.result(), inputs, draft)
         funnel += located.dropped
         check_enough(config.source, funnel)
 
@@ -94,7 +94,9 @@ def _build_observations(spark: SparkSession, inputs: Inputs, cutting: Future[Cut
         write_funnel(funnel, draft)
         own_files.copy_table(scan.folder / "malformed", draft.table("malformed"))
     kinds = {layer.name: layer.kind for layer in layers.others}
-    return Facts(scan.rows, photo_funnel, kept.nulls, kinds, kept.snapped, kept.from_gbif)
+    return Facts(
+        scan.rows, photo_funnel, kept.nulls, kinds, kept.snapped, kept.from_gbif, scan.blanked, inputs.source.citation()
+    )
 
 
 if __name__ == "__main__":

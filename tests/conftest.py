@@ -24,6 +24,7 @@ os.environ |= {
     "AWS_ACCESS_KEY_ID": S3_KEY,
     "AWS_SECRET_ACCESS_KEY": S3_SECRET,
     "AWS_ENDPOINT_URL": f"http://127.0.0.1:{S3_PORT}",
+    "DIVSHIFT_OPEN_DATA_URL": f"http://127.0.0.1:{S3_PORT}",
     "AWS_EC2_METADATA_DISABLED": "true",
     "SPARK_LOCAL_IP": "127.0.0.1",
 }

@@ -14,10 +14,18 @@ from divshift.udfs.sources.scan import ScanPlan, check_scan, sift_file
 WIDE = ["filters.years=[]", "filters.min_years=0", "filters.taxon=Life", "filters.keep_blank_accuracy=true"]
 
 
+def config_for(path, settings, grade="research"):
+    own = {"source": {"dump": str(path), "grade": grade}, "regions": {"path": ""}}
+    return config_from(read_preset("nawc"), own, [*WIDE, *settings], "")
+
+
+def account_of(path, *settings):
+    return "\n".join(find_source(config_for(path, settings)).check())
+
+
 def scan(path, folder, *settings, grade="research"):
     """The kept observations with their species and any photo, and the counts of the dropped."""
-    own = {"source": {"dump": str(path), "grade": grade}, "regions": {"path": ""}}
-    config = config_from(read_preset("nawc"), own, [*WIDE, *settings], "")
+    config = config_for(path, settings, grade)
     (source := find_source(config)).check()
     plan = ScanPlan(
         config.source, config.filters, Cover.everywhere(), date.today(), files.locate(folder) / files.unique_name()

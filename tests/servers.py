@@ -72,6 +72,7 @@ def free_port():
 S3_KEY = "divshift-test"
 S3_SECRET = "not-a-real-secret-0123456789"
 S3_PORT = free_port()
+GBIF_BUCKET = "gbif-open-data-us-east-1"
 
 
 def wait_for(condition, seconds=120):

@@ -1,10 +1,12 @@
 """What S3 asks of each library. Credentials come from the environment, and are never seen here."""
 
 import os
+import re
 from typing import Any
 from urllib.parse import urlsplit
 
 OPEN_DATA_BUCKET = "inaturalist-open-data"
+GBIF_BUCKET = re.compile(r"gbif-open-data-([a-z]+-[a-z]+-\d)")
 
 
 def endpoint() -> str | None:
@@ -19,9 +21,18 @@ def region() -> str:
 def s3fs_options(url: str) -> dict[str, Any]:
     # Other processes write to a store, so a remembered listing would be wrong.
     options: dict[str, Any] = {"use_listings_cache": False, "default_block_size": 32 << 20}
-    if urlsplit(url).netloc == OPEN_DATA_BUCKET:
-        return options | {"anon": True, "endpoint_url": "https://s3.us-east-1.amazonaws.com"}
+    if public_region := _public_region(urlsplit(url).netloc):
+        # The user's own server, if there is one, has their store and not these.
+        server = os.environ.get("DIVSHIFT_OPEN_DATA_URL") or f"https://s3.{public_region}.amazonaws.com"
+        return options | {"anon": True, "endpoint_url": server}
     return options | {"endpoint_url": endpoint()}
+
+
+def _public_region(bucket: str) -> str | None:
+    """Give the region of a bucket of open data, which is read without credentials."""
+    if found := GBIF_BUCKET.fullmatch(bucket):
+        return found[1]
+    return "us-east-1" if bucket == OPEN_DATA_BUCKET else None
 
 
 def gdal_options() -> dict[str, str]:

@@ -29,7 +29,7 @@ HEAD_BYTES = 100
 @contextmanager
 def open_stream(path: UPath) -> Iterator[IO[bytes] | BufferedIOBase]:
     """Open a file's bytes, inflated if it is gzip and is named so. A path may lead into a zip file."""
-    archive = next((parent for parent in path.parents if parent.suffix.lower() == ".zip" and parent.is_file()), None)
+    archive = zip_of(path)
     with faults_explained(path), ExitStack() as opened:
         file: IO[bytes] = opened.enter_context((archive or path).open("rb"))
         if archive:
@@ -39,6 +39,11 @@ def open_stream(path: UPath) -> Iterator[IO[bytes] | BufferedIOBase]:
             yield igzip.IGzipFile(fileobj=opened.enter_context(ReadAhead(file)))
         else:
             yield file
+
+
+def zip_of(path: UPath) -> UPath | None:
+    """Give the zip file that a path leads into."""
+    return next((parent for parent in path.parents if parent.suffix.lower() == ".zip" and parent.is_file()), None)
 
 
 def is_inflated(stream: object) -> bool:
@@ -82,12 +87,13 @@ def read_chunks(stream: IO[bytes] | BufferedIOBase, length: int | None = None) -
         raise EOFError(f"{length} bytes are missing")
 
 
-def zip_members(archive: UPath) -> list[UPath]:
+def zip_members(archive: UPath) -> dict[UPath, int]:
+    """List a zip's files, with their sizes."""
     try:
         with archive.open("rb") as file, zipfile.ZipFile(file) as packed:
-            names = [name for name in sorted(packed.namelist()) if not name.startswith(("__MACOSX", "/"))]
+            sizes = {member.filename: member.file_size for member in packed.infolist() if not member.is_dir()}
     except zipfile.BadZipFile as error:
         raise InputError(
             f"{archive}: the file is cut short or damaged ({first_line(error)}). Download it again."
         ) from None
-    return [archive / name for name in names if not name.endswith("/")]
+    return {archive / name: sizes[name] for name in sorted(sizes) if not name.startswith(("__MACOSX", "/"))}

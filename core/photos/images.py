@@ -47,4 +47,9 @@ def dimensions(data: bytes) -> tuple[int, int]:
 
 def open_image(data: bytes) -> Image.Image:
     """Read an image's header, in the formats that cameras and phones upload."""
+    if data[4:8] == b"ftyp":  # Its decoder is slow to load, and few photos need it.
+        from pillow_heif import register_heif_opener
+
+        register_heif_opener()
+        return Image.open(BytesIO(data), formats=("HEIF",))
     return Image.open(BytesIO(data), formats=("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF"))

@@ -68,7 +68,7 @@ def _without_files(table: Toml) -> Toml:
     def cut(key: str, value: Any) -> Any:
         if isinstance(value, dict):
             return _without_files(value)
-        if key in ("crs", "table") and isinstance(value, str):
+        if key in ("crs", "table", "portal", "hemispheres") and isinstance(value, str):
             return None
         if key in ("dump", "taxa", "path", "folder") and isinstance(value, str):
             # A * must stay, since it pairs with one in the layer's name.

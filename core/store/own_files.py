@@ -60,7 +60,7 @@ _PATHS = (
     rf"(epochs|predictions/{DIGEST}|(results|group_results|ranks)/{RELEASE})/{DIGEST}\.parquet",
     rf"ranges/{RELEASE}/{_RANGE}\.parquet",
     rf"embeddings/{DIGEST}/{RANDOM}\.parquet",
-    rf"cache/scans/{ATTEMPT}/(counts\.json|progress/\w+-\d{{13}}\.json|{_SCRATCH})",
+    rf"cache/scans/{ATTEMPT}/(counts\.json|raw/repeating\.json|progress/\w+-\d{{13}}\.json|{_SCRATCH})",
     rf"cache/shards/{RELEASE}/patches-{DIGEST}\.json",
     rf"cache/shards/{_PACK}/(done\.json|index/({_PART}|index\.parquet)|shards/{_SHARD})",
 )

@@ -14,7 +14,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 from upath import UPath
 
 from divshift.errors import InputError, first_line
-from divshift.io.streams import DAMAGE, open_stream, read_chunks
+from divshift.io.streams import DAMAGE, open_stream, read_chunks, zip_of
 from divshift.tables.lines import MAX_LINES_ABOVE_HEADER
 from divshift.tables.sheet_extent import refuse_sprawling
 
@@ -36,6 +36,12 @@ def text_chunks(path: UPath, encoding: str | None = None) -> Generator[bytes, No
     else:
         with open_stream(path) as stream:
             yield from in_utf8(read_chunks(stream), encoding)
+
+
+def is_plain_text(path: UPath) -> bool:
+    """Tell whether a table's text can be read from any offset."""
+    endings = {path.suffix.lower(), path.parent.suffix.lower()}
+    return not (endings & {*WORKBOOKS, *PARQUET, ".gz"} or zip_of(path))
 
 
 def in_utf8(chunks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:

@@ -14,6 +14,8 @@ class AmbiguousValue(Exception):
     def __init__(self, rows: pl.Series, fix: str) -> None:
         self.row = rows.arg_true()[0]
         self.fix = fix
+        self.column = ""
+        self.value = ""
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,8 @@ def candidate_headers(head: bytes) -> Iterator[Header]:
     for number, raw in enumerate(lines, start=1):
         end += len(raw) + 1
         line = raw[: csv.field_size_limit()].decode("utf-8-sig", "replace").rstrip("\r").replace("\r", " ")
-        for separator in SEPARATORS:
+        # R's write.table parts its quoted titles with spaces.
+        for separator in SEPARATORS + " " * ('" "' in line):
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
             titles = tuple(cell.strip() for cell in cells)
             columns = tuple(map(column_name, titles))
@@ -73,7 +74,7 @@ def find_header(head: bytes, required: Collection[str], where: str) -> Header:
     nearest: tuple[str, ...] = ()
     for header in candidate_headers(head):
         if all(name in header.columns for name in required):
-            return replace(header, quoted=header.quoted or _quotes_join_lines(head[header.end :], header))
+            return with_quoting(header, head)
         nearest = max(nearest, header.columns, key=lambda found: sum(name in found for name in required))
     missing = [name for name in required if name not in nearest]
     if len(missing) < len(required):
@@ -82,6 +83,10 @@ def find_header(head: bytes, required: Collection[str], where: str) -> Header:
         f"{where}: no header names the columns {', '.join(required)}. "
         "Give a UTF-8 table that has one, separated by tabs, commas or semicolons."
     )
+
+
+def with_quoting(header: Header, head: bytes) -> Header:
+    return replace(header, quoted=header.quoted or _quotes_join_lines(head[header.end :], header))
 
 
 def _quotes_join_lines(rows: bytes, header: Header) -> bool:
@@ -154,6 +159,7 @@ class Rows:
 
     def __init__(self, block: Block, header: Header, where: str) -> None:
         self.block = block
+        self.where = where
         self.bytes = np.frombuffer(block.data, np.uint8)
         self.marks, last_marks = self._find_marks(header, where)
         self.fields = np.diff(last_marks, prepend=-1)
@@ -176,6 +182,8 @@ class Rows:
         separator = ord(header.separator)
         if header.quoted:
             marks = np.flatnonzero((self.bytes == separator) | (self.bytes == NEWLINE) | (self.bytes == QUOTE))
+        elif separator > NEWLINE:
+            marks = np.flatnonzero((self.bytes == separator) | (self.bytes == NEWLINE))
         else:
             marks = np.flatnonzero(self.bytes <= NEWLINE)  # One comparison finds tabs and line ends.
         found = self.bytes.take(marks)

@@ -9,7 +9,7 @@ from upath import UPath
 from divshift.errors import first_line
 from divshift.io.threads import map_ahead
 from divshift.tables import values
-from divshift.tables.delimited import MALFORMED
+from divshift.tables.cells import MALFORMED
 from divshift.tables.kind import Spelling
 
 MAX_BYTES = 1 << 20

@@ -6,7 +6,7 @@ from divshift.config import Config
 from divshift.errors import InputError
 from divshift.io import files
 
-DATE = r"(?<!\d)\d{8}(?!\d)"
+DATE = r"(?<!\d)(?:\d{8}|\d{4}-\d\d-\d\d)(?!\d)"
 
 
 def with_dump_chosen(config: Config) -> Config:
@@ -17,7 +17,9 @@ def with_dump_chosen(config: Config) -> Config:
     dated = re.compile(DATE.join(map(re.escape, pattern.name.split("*"))))
     found = [str(path) for path in pattern.parent.glob(pattern.name) if dated.fullmatch(path.name)]
     if not found:
-        raise InputError(f"{pattern}: no dump has such a name, with a date like 20261127 for the *. Check source.dump.")
+        raise InputError(
+            f"{pattern}: no dump has such a name, with a date like 20261127 or 2026-11-27 for the *. Check source.dump."
+        )
     return _with_dump(config, max(found))
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
-from itertools import chain
+from itertools import accumulate, chain
 
 import divshift
 from divshift import identity, progress
@@ -34,7 +34,8 @@ class Inputs:
 
     @property
     def is_small(self) -> bool:
-        return sum(path.stat().st_size for path in self.source.files()) < SMALL_DUMP_BYTES
+        so_far = accumulate(path.stat().st_size for path in self.source.files())
+        return all(size < SMALL_DUMP_BYTES for size in so_far)
 
     @property
     def scan_key(self) -> str:

@@ -7,8 +7,8 @@ import polars as pl
 from pyspark.sql import SparkSession
 from upath import UPath
 
-from divshift.config import Split
 from divshift.io import files
+from divshift.jobs.building.inputs import Inputs
 from divshift.jobs.building.polygons import with_polygons
 from divshift.jobs.building.scanning import Scan
 from divshift.jobs.spark.frames import Shuffle, add_counts
@@ -30,15 +30,16 @@ class Located:
     dropped: Counter[str]
 
 
-def locate(
-    spark: SparkSession, scan: Scan, joinables: list[Joinable], kept_codes: list[int], split: Split, draft: Draft
-) -> Located:
+def locate(spark: SparkSession, scan: Scan, joinables: list[Joinable], inputs: Inputs, draft: Draft) -> Located:
+    kept_codes = inputs.layers.kept_codes
+    keeps_one_of_rivals = inputs.source.keeps_one_of_rivals
+    split = inputs.config.split
     folder = draft.work / "located"
     scanned = scan.of("observations")["scanned"]
     by_uuid = Shuffle.by_key("observation_uuid", task_count(spark, scanned))
 
     def keep_distinct(task: int, rows: pl.DataFrame) -> Counter[str]:
-        kept, dropped = distinct_in_regions(rows, kept_codes)
+        kept, dropped = distinct_in_regions(rows, kept_codes, keeps_one_of_rivals)
         write_task(folder, with_roles(kept, split), task, **files.FOR_NEXT_STAGE)
         return dropped
 

@@ -25,6 +25,8 @@ class Facts:
     layer_kinds: dict[str, str]
     snapped: dict[str, int]
     from_gbif: int = 0
+    blanked: dict[str, int] = field(default_factory=dict)  # Each field's cells that could not be read.
+    source_citation: str | None = None
     partitions: dict[str, int] = field(default_factory=dict)
 
     @classmethod

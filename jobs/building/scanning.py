@@ -22,7 +22,7 @@ from divshift.store import Store, own_files
 from divshift.store.markers import write_marker
 from divshift.udfs.layers.cover import Cover
 from divshift.udfs.sources.dump.pieces import TABLES
-from divshift.udfs.sources.scan import ScanPlan, check_scan, save_malformed, sift_file
+from divshift.udfs.sources.scan import BLANKED, ScanPlan, check_scan, save_malformed, sift_file
 from divshift.udfs.sources.source import Source
 from divshift.upkeep.leftovers import sweep
 
@@ -40,6 +40,11 @@ class Scan:
     @property
     def rows(self) -> dict[str, int]:
         return {table: self.of(table)["rows"] for table in TABLES}
+
+    @property
+    def blanked(self) -> dict[str, int]:
+        counts = +self.of("observations")
+        return {key.removeprefix(BLANKED): count for key, count in sorted(counts.items()) if key.startswith(BLANKED)}
 
     def of(self, table: str) -> Counter[str]:
         keys = (key.split(".") for key in self.counts)

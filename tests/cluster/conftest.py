@@ -16,7 +16,7 @@ import pytest
 import s3fs
 
 from divshift.jobs.spark.jvm import java_home, spark_home
-from tests.servers import S3_KEY, S3_PORT, S3_SECRET, free_port, wait_for
+from tests.servers import GBIF_BUCKET, S3_KEY, S3_PORT, S3_SECRET, free_port, wait_for
 
 
 def kill_family(process):
@@ -54,7 +54,8 @@ def s3(tmp_path_factory):
         "credentials": [{"accessKey": S3_KEY, "secretKey": S3_SECRET}],
         "actions": ["Admin", "Read", "Write", "List"],
     }
-    (folder / "users.json").write_text(json.dumps({"identities": [identity]}))
+    anyone = {"name": "anonymous", "actions": [f"Read:{GBIF_BUCKET}", f"List:{GBIF_BUCKET}"]}
+    (folder / "users.json").write_text(json.dumps({"identities": [identity, anyone]}))
     ports = {
         f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
     }

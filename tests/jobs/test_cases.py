@@ -9,12 +9,14 @@ import pytest
 
 import divshift
 from divshift.config_file import load_config
+from divshift.photos import images
 from tests.inputs import SHARED
 from tests.scanning import scan
 
 # These ask only what a reader makes of a file.
 OF_READERS = ["dwc-no-gbifid", "gbif-dates", "gbif-not-wild", "spocc-export", "unzipped-export", "windows-1252"]
 CASES = sorted({path.parent.name for path in SHARED.glob("cases/*/right.csv")} - {*OF_READERS}) or ["absent"]
+PORTALS = sorted(path.parent.name for path in SHARED.glob("portals/*/right.csv")) or ["absent"]
 
 
 def rows_of(text):
@@ -29,6 +31,22 @@ def test_a_reader_gives_its_right_answer(case, shared, tmp_path):
     observations, _ = scan(config.source.dump, tmp_path, *settings, grade=config.source.grade)
     answer = duckdb.connect().register("observations", observations).sql((folder / "query.sql").read_text()).pl()
     assert rows_of(answer.write_csv()) == rows_of((folder / "right.csv").read_text())
+
+
+@pytest.mark.parametrize("case", PORTALS)
+def test_a_portals_file_gives_its_right_answer(case, shared, tmp_path):
+    folder = shared / "portals" / case
+    source = load_config(folder / "build.toml").source
+    settings = [f'source.columns."{title}"={field}' for title, field in source.columns.items()]
+    rows, _ = scan(source.dump, tmp_path, "filters.max_accuracy_m=inf", *settings)
+    day = pl.col("observed_on")
+    observations = rows.unique("observation_uuid").with_columns(year=day.dt.year(), weekday=day.dt.weekday())
+    answer = duckdb.connect().register("observations", observations).sql((folder / "query.sql").read_text()).pl()
+    assert rows_of(answer.write_csv()) == rows_of((folder / "right.csv").read_text())
+
+
+def test_a_phones_photo_decodes(shared):
+    assert images.decode((shared / "portals/heic-photos/photos/IMG_0001.HEIC").read_bytes()).shape == (60, 90, 3)
 
 
 @pytest.mark.parametrize("case", CASES)

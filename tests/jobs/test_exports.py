@@ -96,10 +96,10 @@ def test_a_darwin_core_archive_is_matched_by_name_and_fetched_only_where_allowed
         {"gbifID": 4, "occurrenceID": "herbarium:4", "eventDate": "2020-06"},
         {"gbifID": 5, "occurrenceID": "herbarium:5", "species": "Quercus ignota"},
     ]
-    jpeg = draw_flower(1, 0, 40, np.random.default_rng(0))
+    photo, sheet = (draw_flower(species, 0, 40, np.random.default_rng(0)) for species in (1, 2))
     with (
-        serve(lambda request, _: request.reply(200, jpeg)) as bucket,
-        serve(lambda request, _: request.reply(200, jpeg)) as other,
+        serve(lambda request, _: request.reply(200, photo)) as bucket,
+        serve(lambda request, _: request.reply(200, sheet)) as other,
     ):
         host = other.url.removeprefix("http://")
         media = [

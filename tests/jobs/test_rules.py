@@ -65,7 +65,7 @@ def test_kept(built, name):
 
 def test_each_dropped_row_is_counted_under_the_first_rule_it_fails(built):
     expected = dict.fromkeys(DROPPED, 1) | {
-        **dict.fromkeys(["absent", "not_wild", "wrong_place"], 0),
+        **dict.fromkeys(["absent", "rejected", "not_wild", "wrong_place"], 0),
         "outside_regions": 3,
         "duplicate": 1,
         "rare_species": 0,

@@ -30,6 +30,7 @@ SAMPLER = "partitions.inat2021_mini.sampler"
 CHANGES = {
     "source.max_malformed=0.5": SCAN,
     "source.grade=research": SCAN,
+    **dict.fromkeys(["source.portal=gbif", "source.table=a", "source.crs=EPSG:4267", "source.hemispheres=NW"], SCAN),
     "source.max_change=0.5": RELEASE,
     "source.encoding=cp1252": SCAN,
     "source.columns.Y=latitude": SCAN,

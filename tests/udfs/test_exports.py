@@ -167,7 +167,7 @@ def test_layouts(row, read):
 
 
 def test_the_refusal_shows_the_line_that_mends_it(read):
-    row = {"Y": 36.5, "X": -121.5, "Latin name": "Viola alba", "Survey day": "2020-06-03", "private_latitude": 1}
+    row = {"Y": 36.5, "X": 21.5, "Latin name": "Viola alba", "Survey day": "2020-06-03", "private_latitude": 1}
     with pytest.raises(InputError) as refusal:
         read(row, [{}])
     rows, _ = read(row, [{}], str(refusal.value).splitlines()[-1].strip())
@@ -189,12 +189,22 @@ def test_a_workbook_and_parquet_give_what_the_csv_gives(read, tmp_path):
 
 def test_an_archive_is_read_as_its_meta_file_says(tmp_path):
     meta = """<archive xmlns="http://rs.tdwg.org/dwc/text/">
-        <core rowType="http://rs.tdwg.org/dwc/terms/Occurrence"><files><location>seen.csv</location></files></core>
-        <extension rowType="http://rs.tdwg.org/ac/terms/Multimedia"><files><location>media.csv</location></files></extension>
+        <core rowType="http://rs.tdwg.org/dwc/terms/Occurrence" ignoreHeaderLines="1">
+            <files><location>seen.csv</location></files><id index="0"/>
+            <field index="1" term="http://rs.tdwg.org/dwc/terms/decimalLatitude"/>
+            <field index="2" term="http://rs.tdwg.org/dwc/terms/decimalLongitude"/>
+            <field index="3" term="http://rs.tdwg.org/dwc/terms/scientificName"/>
+        </core>
+        <extension rowType="http://rs.tdwg.org/ac/terms/Multimedia" ignoreHeaderLines="1">
+            <files><location>media.csv</location></files><coreid index="0"/>
+            <field index="1" term="http://rs.tdwg.org/ac/terms/accessURI"/>
+            <field index="2" term="http://purl.org/dc/terms/rights"/>
+            <field index="3" term="http://purl.org/dc/elements/1.1/creator"/>
+        </extension>
     </archive>"""
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("meta.xml", meta)
-        archive.writestr("seen.csv", "id,decimalLatitude,decimalLongitude,scientificName\nA-1,36,-121,Viola alba\n")
+        archive.writestr("seen.csv", "a,b,c,d\nA-1,36,-121,Viola alba\n")
         archive.writestr(
             "media.csv", "coreid,accessURI,rights,creator\nA-1,http://localhost/a.jpg,CC BY-SA,Synthetic\n"
         )

@@ -39,12 +39,18 @@ SPECIES_COLUMNS = ["species_id", "species", "genus_id", "genus", "family_id", "f
 Events = dict[str, list[tuple[date, date]]]
 
 
-def distinct_in_regions(rows: pl.DataFrame, kept_codes: list[int]) -> tuple[pl.DataFrame, Counter[str]]:
-    """One row for each UUID, or none if its rows disagree. `rows` has all the rows of its UUIDs."""
+def distinct_in_regions(
+    rows: pl.DataFrame, kept_codes: list[int], keeps_one_of_rivals: bool
+) -> tuple[pl.DataFrame, Counter[str]]:
+    """Keep one row for each UUID, or perhaps none if its rows disagree. `rows` has all the rows of its UUIDs."""
     repeated = pl.col("observation_uuid").is_duplicated()
     inside = pl.col("region").is_in(kept_codes)
     is_repeated = rows.select(repeated).to_series()
-    agreeing = rows.filter(is_repeated).unique(maintain_order=True).filter(~repeated)
+    versions = rows.filter(is_repeated).unique(maintain_order=True)
+    if keeps_one_of_rivals:
+        versions = versions.filter(inside).sort(pl.all(), nulls_last=True)
+        versions = versions.unique("observation_uuid", keep="first", maintain_order=True)
+    agreeing = versions.filter(~repeated)
     kept = pl.concat([rows.filter(~is_repeated), agreeing]).filter(inside)
     within = rows.select(inside.sum()).item()
     return kept, Counter(outside_regions=len(rows) - within, duplicate=within - len(kept))

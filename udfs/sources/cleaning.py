@@ -12,6 +12,7 @@ from divshift.config import EVERY_TAXON, Filters
 REASONS = {
     "malformed": "source.max_malformed",
     "absent": None,
+    "rejected": None,
     "not_wild": None,
     "wrong_place": None,
     "grade": "filters.grades and source.grade",

@@ -12,7 +12,8 @@ from divshift.config import Config
 from divshift.config_file import config_from, read_preset
 from divshift.errors import InputError
 from divshift.tables import values
-from divshift.tables.delimited import MALFORMED, Parsed
+from divshift.tables.cells import MALFORMED
+from divshift.tables.delimited import Parsed
 from divshift.tables.plantclef_xml import read_records
 from divshift.udfs.sources.scan import ScanPlan, check_scan, output_of, write_all
 from divshift.udfs.sources.source import FinishedSource, RunTasks

@@ -24,6 +24,12 @@ BANDS_PER_DEGREE = 8
 # With this many malformed rows, a piece that is past the limit is refused without reading on.
 MALFORMED_ENOUGH = 100_000
 SECONDS_BETWEEN_REPORTS = 2
+# The start of the name under which a field's unreadable cells are counted.
+BLANKED = "blanked "
+# What an export's row may be known by, if it has no global id. The first that no two different rows share is taken.
+CANDIDATES = ["_by_id", "_by_occurrence_id", "_by_values", "_by_cells"]
+# An export's `taxon_id` only stands for how its taxon was named. The lookup has the real one under this name.
+SETTLED_TAXON = "_settled_taxon"
 
 Output = tuple[dict[str, pl.DataFrame], Counter[str]]
 
@@ -51,19 +57,33 @@ def save_taxa(plan: ScanPlan, lookup: pl.DataFrame, species: pl.DataFrame) -> No
     files.write_parquet(plan.folder / "species" / "species.parquet", species, compression="snappy")
 
 
+def save_repeating(plan: ScanPlan, candidates: list[str]) -> None:
+    files.write_json(plan.folder / "raw" / "repeating.json", candidates)
+
+
 def sift_file(plan: ScanPlan, path: UPath) -> Counter[str]:
     """Finish a file of streamed observations or photos, now that the taxa and the observers have been read."""
     table = path.parent.name
     sift = {"observations": _sift_observations, "photos": _sift_photos}[table]
-    rows, counts = sift(plan, files.read_parquet(path))
+    rows, counts = sift(plan, _with_key(plan, files.read_parquet(path)))
     files.write_parquet(plan.folder / table / path.name, rows, synced=False, **files.FOR_NEXT_STAGE)
     counts["scanned"] = len(rows)
     return Counter({f"{table}.{reason}": count for reason, count in counts.items()})
 
 
+def _with_key(plan: ScanPlan, rows: pl.DataFrame) -> pl.DataFrame:
+    if CANDIDATES[0] not in rows.columns:
+        return rows
+    repeating = files.read_json(plan.folder / "raw" / "repeating.json")
+    usable = [key for key in CANDIDATES if key not in repeating]
+    return rows.with_columns(pl.coalesce("observation_uuid", *usable)).drop(CANDIDATES)
+
+
 def _sift_observations(plan: ScanPlan, rows: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
     taxa = files.read_parquet(plan.folder / "taxa.parquet")
     rows = rows.join(taxa, on="taxon_id", how="left", maintain_order="left")
+    if SETTLED_TAXON in rows.columns:
+        rows = rows.with_columns(taxon_id=SETTLED_TAXON).drop(SETTLED_TAXON)
     rows, dropped = apply_rules(rows, taxon_rules(plan.filters))
     # Neighbours meet the same polygons, which then stay in the processor's cache.
     band = (pl.col("latitude") * BANDS_PER_DEGREE).floor()

@@ -13,11 +13,18 @@ RunTasks = Callable[[Callable[[Any], Counter[str]], Sequence[Any]], Counter[str]
 
 
 class Source(Protocol):
+    # Whether rows that share an id, and yet differ, are versions of one record. Otherwise none of them can be trusted.
+    keeps_one_of_rivals: bool = False
+
     def check(self, thorough: bool = False) -> list[str]:
         """Refuse what would stop the scan, as far as headers show. Returns remarks for the user."""
 
     def files(self) -> list[UPath]:
         """All that the scan reads."""
+
+    def citation(self) -> str | None:
+        """How its publisher asks that it be cited."""
+        return None
 
     def scan(self, plan: ScanPlan, run: RunTasks) -> Counter[str]:
         """Write the rows that may be kept, with `write_all`. Counts are keyed `table.reason` and `table.rows`."""

@@ -67,6 +67,20 @@ class PolygonFile:
         """Return each feature's WKB, or None where it has no shape."""
         return self._column(None).to_numpy(zero_copy_only=False)
 
+    def features(self) -> tuple[NDArray[np.object_], list[pa.ChunkedArray]]:
+        """Return each feature's WKB, and a column for each of `fields`."""
+        if self._is_parquet:
+            with self.path.open("rb") as file:
+                rows = pq.read_table(file)
+        else:
+            rows = self._through_gdal(pyogrio.read_arrow)[1]
+        try:
+            rows.validate(full=True)
+        except pa.ArrowInvalid:
+            raise self._misencoded("a field") from None
+        (shapes,) = (name for name in rows.column_names if name not in self.fields)
+        return rows[shapes].to_numpy(), [rows[name] for name in self.fields]
+
     def values(self, name: str) -> pl.Series:
         """Return each feature's value of a field, in the field's own type."""
         fields = self.fields

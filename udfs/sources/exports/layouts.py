@@ -1,216 +1,116 @@
-"""Finds which of a table's columns holds each thing that is read. Any other is read only if `source.keep` names it.
+"""Finds which of a table's columns holds each thing that is read, and gives an account of it."""
 
-`private_latitude` and `private_longitude` are not among them.
-"""
-
-import dataclasses
-import json
 import re
 from dataclasses import dataclass
 
-from upath import UPath
-
 from divshift.config import SourceConfig
 from divshift.errors import InputError, some, suggest
-from divshift.tables import values
-from divshift.tables.delimited import Column, possible_headers
-from divshift.tables.kind import Kind
-from divshift.tables.lines import Header, MissingColumns
 from divshift.udfs.sources.carried import carried_names
+from divshift.udfs.sources.exports.choosing import Chooser
+from divshift.udfs.sources.exports.fields import FIELDS, PLACE
+from divshift.udfs.sources.exports.name_columns import NAMES, choose_names
+from divshift.udfs.sources.exports.place_columns import choose_place
+from divshift.udfs.sources.exports.portals import ANY, Code, Portal, built_in, portal_of
+from divshift.udfs.sources.exports.sample import Sample
+from divshift.udfs.sources.exports.tables.table import Table
 
-RANKS = (
-    "kingdom",
-    "phylum",
-    "subphylum",
-    "superclass",
-    "class",
-    "subclass",
-    "superorder",
-    "order",
-    "suborder",
-    "superfamily",
-    "family",
-    "subfamily",
-    "tribe",
-    "genus",
-)
-
-# Our name for each field, its kind, and its other names from the most trusted down. Case and punctuation do not count.
-FIELDS: dict[str, tuple[Kind, str]] = {
-    "latitude": (values.LATITUDE, "decimalLatitude latitude lat"),
-    "longitude": (values.LONGITUDE, "decimalLongitude longitude lon long lng"),
-    "positional_accuracy": (values.NUMBER, "coordinateUncertaintyInMeters"),
-    "public_positional_accuracy": (values.NUMBER, ""),
-    "coordinates_obscured": (values.FLAG, ""),
-    "geoprivacy": (values.TEXT, ""),
-    "taxon_geoprivacy": (values.TEXT, ""),
-    "observed_on": (values.EVENT_DATE, "observed_on eventDate date datetime"),
-    **dict.fromkeys(["year", "month", "day"], (values.TEXT, "")),
-    "observer": (values.TEXT, "user_login recordedBy"),
-    "user_id": (values.INTEGER, ""),
-    "user_name": (values.TEXT, ""),
-    "quality_grade": (values.GRADE, ""),
-    "image_url": (values.TEXT, ""),
-    "scientific_name": (values.TEXT, "scientific_name taxon_name"),
-    "verbatim_name": (values.TEXT, "verbatimScientificName"),
-    "qualifier": (values.TEXT, "identificationQualifier"),
-    "taxon_rank": (values.TEXT, ""),
-    "verbatim_rank": (values.TEXT, "verbatimTaxonRank"),
-    "species": (values.TEXT, "taxon_species_name species specificEpithet"),
-    "hybrid": (values.TEXT, "taxon_hybrid_name"),
-    **{rank: (values.TEXT, f"taxon_{rank}_name {rank}") for rank in RANKS},
-    "iconic_taxon_name": (values.TEXT, ""),
-    "taxon_id": (values.INTEGER, ""),
-    "species_id": (values.INTEGER, ""),
-    "id": (values.IDENTIFIER, "id observation_id"),
-    "uuid": (values.TEXT, "uuid observation_uuid"),
-    "occurrence_id": (values.TEXT, "occurrenceID url"),
-    "gbif_id": (values.INTEGER, ""),
-    "gbif_taxon_key": (values.IDENTIFIER, "taxonKey"),
-    "gbif_species_key": (values.IDENTIFIER, "speciesKey"),
-    "gbif_dataset_key": (values.TEXT, "datasetKey"),
-    "institution_code": (values.TEXT, ""),
-    "occurrence_status": (values.TEXT, ""),
-    "basis_of_record": (values.TEXT, ""),
-    "issue": (values.TEXT, "issue issues"),
-    # R's spocc and rgbif.
-    "prov": (values.TEXT, ""),
-    "key": (values.IDENTIFIER, ""),
+# What is worth a second look if it goes unused, with the words that its titles have.
+WATCHED = {
+    "dates": r"date|datum|fecha|\bdata\b|\bday\b|\bdia\b|time",
+    "observers": r"observer|observad|observat(eu|o)r|recorder|collect(or|eur)|\bby\b|user|\bleg\b|person",
+    "counts": r"\bcount\b|abund|quantity|individ|densit|^(number|total|n)$",
+    "accuracy": r"accura|uncert|precis|error|resolution",
 }
-MEDIA_FIELDS: dict[str, tuple[Kind, str]] = {
-    "record": (values.IDENTIFIER, "gbifID coreid id"),
-    "url": (values.TEXT, "accessURI identifier"),
-    "type": (values.TEXT, ""),
-    "license": (values.TEXT, "license UsageTerms rights"),
-    "creator": (values.TEXT, ""),
-    "rights_holder": (values.TEXT, ""),
-}
-NEEDED = ("latitude", "longitude", "scientific_name")
-# What the refusal offers to map, and words that such columns often have.
-LIKELY = {
-    "latitude": r"lat|^y$|north",
-    "longitude": r"lon|lng|^x$|east",
-    "scientific_name": r"scien|latin|species|tax|binom|^sp",
-    "observed_on": r"date|day|when",
-    "observer": r"observer|recorder|collector|user|who",
-}
+ENDS = r"start|begin|earliest|latest|end|\b(from|to|debut|fin|final|inicio|inicial|von|bis)\b"
+LONGEST_SHOWN = 40
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A layout names the column of each field that a table has."""
-
-    names: dict[str, str]
-    kinds: dict[str, Kind]
-    is_website: bool = False  # Its ids are iNaturalist's, and its names have no authors.
-    carried: dict[str, str] = dataclasses.field(default_factory=dict)  # The column of each that `source.keep` names.
+    portal: Portal
+    columns: dict[str, str]  # Of each field that the table has.
+    codes: dict[Code, dict[str, str]]  # For each reason, a pattern for each column that can give it.
+    carried: dict[str, str]  # The column of each name that `source.keep` makes.
+    crs: str | None
+    hemispheres: str
+    has_global_ids: bool  # In all of its first rows.
+    account: str
 
     def __contains__(self, field: str) -> bool:
-        return field in self.names
+        return field in self.columns
 
     @property
-    def columns(self) -> dict[str, Column]:
-        as_text = dict.fromkeys(self.carried.values(), Column(values.TEXT))
-        return as_text | {column: Column(self.kinds[field]) for field, column in self.names.items()}
-
-    @property
-    def is_challenge(self) -> bool:
-        """GeoLifeCLEF's tables number their species, and its test tables have none."""
-        return not self.names.keys() & {"scientific_name", "species", "taxon_id"}
-
-    @property
-    def has_ranked_species(self) -> bool:
-        """Say whether a taxonomy filled in the table's `species`, so that a blank there means no species."""
-        from_gbif = self.names.keys() & {"gbif_id", "gbif_species_key", "gbif_taxon_key", "prov"}
-        return self.names.get("species") == ("species" if from_gbif else "taxon_species_name")
+    def has_names(self) -> bool:
+        return any(field in self for field in (*NAMES, "taxon_id"))
 
 
-def layout_of(table: UPath, source: SourceConfig) -> Layout:
-    """Return the layout of the first line that names a place and a taxon."""
-    if unknown := [ours for ours in source.columns.values() if ours not in FIELDS]:
-        raise InputError(f"source.columns: DivShift has no column {unknown[0]}. {suggest(unknown[0], FIELDS)}")
-    headers = possible_headers(table, source)
-    for header in headers:
-        layout = _match(header, source)
-        squashed = set(map(_squash, header.columns))
-        is_bare = squashed <= {"id", "observationid", "lat", "lon", "latitude", "longitude", "subset"}
-        names_taxa = "scientific_name" in layout or "species" in layout or ("taxon_id" in layout and source.taxa)
-        is_challenge = "id" in layout and layout.is_challenge and (is_bare or "species_id" in layout)
-        if "latitude" in layout and "longitude" in layout and (names_taxa or is_challenge):
-            if lacking := [theirs for theirs in (*source.columns, *source.keep) if _squash(theirs) not in squashed]:
-                raise InputError(f"{table}: it has no column {lacking[0]}. {suggest(lacking[0], header.titles)}")
-            return layout
-    raise MissingColumns(_refusal(table, headers, source))
+def layout_of(table: Table, source: SourceConfig) -> Layout:
+    sample = Sample(table)
+    portal = portal_of(list(table.titles.values()), source.portal)
+    chooser = Chooser(sample, portal, source)
+    hemispheres = choose_place(chooser, source)
+    if lacking := [title for title in (*source.columns, *source.keep) if not sample.named(title)]:
+        raise InputError(f"{table.path}: it has no column {lacking[0]}. {suggest(lacking[0], sample.titles.values())}")
+    chooser.choose("occurrence_status")
+    choose_names(chooser)
+    if source.taxa and not sample.named("decimalLatitude"):  # Darwin Core's taxonID is its publisher's own.
+        chooser.take("taxon_id", [column for column in sample.named("taxon_id") if column in chooser.free])
+    for field in FIELDS:
+        if field not in (*PLACE, *NAMES, "last_day"):
+            chooser.choose(field)
+    _choose_last_day(chooser)
+
+    codes: dict[Code, dict[str, str]] = {}
+    for reason, patterns in (each for declared in reversed(chooser.declarations) for each in declared.codes.items()):
+        named = {column: pattern for title, pattern in patterns.items() for column in sample.named(title)}
+        codes[reason] = codes.get(reason, {}) | {column: named[column] for column in named.keys() - chooser.unused}
+    carried = {name: sample.named(title)[0] for title, name in carried_names(source).items()}
+    ids = [chooser.chosen[field] for field in ("uuid", "gbif_id", "global_id") if field in chooser.chosen]
+    has_global_ids = any(not sample.rows[column].has_nulls() for column in ids)
+    account = _account(chooser, codes, hemispheres)
+    return Layout(portal, chooser.chosen, codes, carried, source.crs, hemispheres, has_global_ids, account)
 
 
-def media_layout(table: UPath, source: SourceConfig) -> Layout:
-    for header in possible_headers(table, source):
-        names = _find(header, MEDIA_FIELDS)
-        if "record" in names and "url" in names:
-            return Layout(names, {field: MEDIA_FIELDS[field][0] for field in names})
-    raise InputError(f"{table}: no header has gbifID or coreid, and identifier or accessURI. Download it again.")
+def _choose_last_day(chooser: Chooser) -> None:
+    """An end belongs to the start with the same title, and not to any other date of the row."""
+
+    def stem(column: str) -> str:
+        return re.sub(ENDS, "", chooser.sample.words[column]).replace(" ", "")
+
+    if (start := chooser.chosen.get("observed_on")) and "last_day" not in chooser.chosen:
+        alike = [column for column in chooser.hinted("last_day") if stem(column) == stem(start)]
+        chooser.take("last_day", [*chooser.declared("last_day"), *chooser.fitting("last_day", alike)])
 
 
-def _match(header: Header, source: SourceConfig) -> Layout:
-    columns = {_squash(column): column for column in header.columns}
-    chosen = {ours: columns[_squash(theirs)] for theirs, ours in source.columns.items() if _squash(theirs) in columns}
-    names = {field: column for field, column in _find(header, FIELDS).items() if column not in chosen.values()}
-    is_darwin_core = bool(columns.keys() & {"decimallatitude", "gbifid", "prov"})
-    if is_darwin_core:  # Its taxonID is its publisher's own.
-        names.pop("taxon_id", None)
-        if "name" in columns:
-            names = {"scientific_name": columns["name"]} | names
-    else:
-        names.pop("key", None)
-    if names.keys() & {"scientific_name", "species"}:
-        names.pop("species_id", None)
-    website_only = {"scientific_name", "taxon_species_name", "taxon_id", "quality_grade"}
-    is_website = bool(website_only & set(header.columns)) and not (is_darwin_core or source.columns)
-    carried = {
-        name: columns[_squash(title)] for title, name in carried_names(source).items() if _squash(title) in columns
+def _account(chooser: Chooser, codes: dict[Code, dict[str, str]], hemispheres: str) -> str:
+    """Say which column was taken for what, with a value, and which of the others might have been."""
+    sample = chooser.sample
+    uses = [(field, chooser.chosen[field]) for field in FIELDS if field in chooser.chosen]
+    uses += [(f"whether {reason}", column) for reason, columns in codes.items() for column in sorted(columns)]
+    rows = [(use, sample.titles[column], next(iter(sample.values(column)), "(blank)")) for use, column in uses]
+    use_width, title_width = (max(len(row[place]) for row in rows) for place in range(2))
+    lines = [f"{sample.path.name} is read as {chooser.portal.title}:"]
+    lines += [f"  {use:{use_width}}  {title:{title_width}}  {_shown(value)}" for use, title, value in rows]
+
+    lines += [f"Degrees with no sign are taken as {letter}." for letter in hemispheres]
+    if "label" in chooser.chosen:
+        lines.append("No column has scientific names, so each label counts as a species.")
+    elif not chooser.chosen.keys() & {*NAMES, "taxon_id"}:
+        lines.append("No column names a species.")
+    coded = {column for columns in codes.values() for column in columns}
+    spare = chooser.where([column for column in chooser.free if column not in coded], len)
+    alike = {
+        kind: [sample.titles[column] for column in spare if re.search(pattern, sample.words[column])]
+        for kind, pattern in WATCHED.items()
     }
-    names |= chosen
-    kinds = {field: FIELDS[field][0] for field in names}
-    return Layout(names, kinds, is_website, carried)
+    if chooser.portal is built_in()[ANY] and "occurrence_status" not in chooser.chosen:
+        either = chooser.where(spare, lambda values: set(values) == {"0", "1"})
+        alike["presences and absences"] = [sample.titles[column] for column in either]
+    lines += [f"Not used, though they may be {kind}: {some(titles, 6)}." for kind, titles in alike.items() if titles]
+    lines.append('To read it otherwise, set source.columns, as in { "A title" = "observed_on", Another = "unused" }.')
+    return "\n".join(lines)
 
 
-def _find(header: Header, fields: dict[str, tuple[Kind, str]]) -> dict[str, str]:
-    columns = {_squash(column): column for column in reversed(header.columns)}
-    found = {}
-    for field, (_, other_names) in fields.items():
-        spellings = map(_squash, [*other_names.split(), field])
-        column = next((columns[spelling] for spelling in spellings if spelling in columns), None)
-        if column:
-            found[field] = column
-    return found
-
-
-def _squash(name: str) -> str:
-    """Drop a name's case and punctuation, and the prefix or address that a Darwin Core term may come with."""
-    return re.sub(r"^(dwc|dc|dcterms|gbif|ac):|^https?://.*/|[\W_]", "", name.strip().lower())
-
-
-def _refusal(table: UPath, headers: list[Header], source: SourceConfig) -> str:
-    header = max(headers, key=lambda each: (len(_match(each, source).names), len(each.columns)), default=None)
-    if header is None or not any(header.titles):
-        return f"{table}: it is empty. Check that the file was written in full."
-    if len(header.columns) < len(NEEDED) or "\0" in "".join(header.titles):
-        encoding = source.encoding or "UTF-8"
-        return f'{table}: no line is a header in {encoding}. For UTF-16, set source.encoding = "utf-16".'
-    layout = _match(header, source)
-    mapping = dict(source.columns)
-    held = set(layout.names)
-    if "species" in layout:
-        held.add("scientific_name")
-    titles = zip(header.titles, header.columns, strict=True)
-    free = [title for title, column in titles if column not in layout.columns and not column.startswith("private")]
-    for field in (field for field in LIKELY if field not in held):
-        like = [title for title in free if re.search(LIKELY[field], title.lower()) and title not in mapping]
-        if like or field in NEEDED:
-            title = like[0] if like else f"your {field} column"
-            mapping[title] = field
-    line = ", ".join(f'{json.dumps(theirs, ensure_ascii=False)} = "{ours}"' for theirs, ours in mapping.items())
-    return (
-        f"{table}: no column is known as {' or '.join(field for field in NEEDED if field not in held)}, "
-        f"among {some(header.titles, 20)}. Check this line, and add it to the config:\n  source.columns = {{ {line} }}"
-    )
+def _shown(value: str) -> str:
+    text = " ".join(value.split())
+    return text if len(text) <= LONGEST_SHOWN else f"{text[: LONGEST_SHOWN - 3]}..."

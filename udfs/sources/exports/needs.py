@@ -35,7 +35,7 @@ def clade_name(config_taxon: int | str) -> tuple[str, str | None]:
 def check_needs(table: UPath, layout: Layout, has_licences: bool, config: Config) -> list[str]:
     """Refuse a table that lacks what a filter needs, and return remarks on the partitions that will be empty."""
     lacks = {need for need, fields in FIELDS_FOR.items() if not any(field in layout for field in fields)}
-    if layout.is_website and "quality_grade" not in layout:  # Its own addresses say nothing of a grade.
+    if layout.portal.has_every_grade and "quality_grade" not in layout:  # Its own addresses say nothing of a grade.
         lacks.add("grade")
     faults = list(_filter_faults(layout, has_licences, lacks, config.filters, config.source))
     if faults:

@@ -1,138 +1,204 @@
 """Turns an export's rows into those of a dump: observations and their photos."""
 
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, get_args
+
 import polars as pl
 
-from divshift.config import SourceConfig
-from divshift.io.s3 import OPEN_DATA_BUCKET
+from divshift.errors import InputError
 from divshift.tables import values
-from divshift.tables.dates import NO_ONE_DAY
+from divshift.tables.conversion import Converter, Signs, as_text
+from divshift.tables.kind import AmbiguousValue
 from divshift.udfs.sources.carried import GBIF_KEYS, PREFIX
+from divshift.udfs.sources.cleaning import apply_rules, row_rules, tidy
 from divshift.udfs.sources.dump.pieces import TABLES
-from divshift.udfs.sources.exports.layouts import FIELDS, MEDIA_FIELDS, Layout
-from divshift.udfs.sources.exports.taxa import with_taxa
-from divshift.udfs.sources.licences import licences
+from divshift.udfs.sources.exports import days, keys, media, places, presence
+from divshift.udfs.sources.exports.fields import FIELDS, NAMING, PLACE
+from divshift.udfs.sources.exports.observers import observer_ids
+from divshift.udfs.sources.exports.opening import Records
+from divshift.udfs.sources.exports.portals import Code
+from divshift.udfs.sources.exports.sample import readable_titles
+from divshift.udfs.sources.exports.tables.table import Batch
+from divshift.udfs.sources.scan import BLANKED, CANDIDATES, Output, ScanPlan
 
 # iNaturalist moves an obscured record anywhere in a cell of 0.2 degrees.
 OBSCURED_M = 30_000
-INATURALIST_PHOTO = (
-    rf"^https?://(?:{OPEN_DATA_BUCKET}\.s3\.amazonaws\.com|static\.inaturalist\.org)/photos/(\d{{1,15}})/"
-)
-# The flags by which GBIF says that a point is wrong, with rgbif's codes for them.
-WRONG_PLACE = "zero_coordinate|coordinate_invalid|coordinate_out_of_range|country_coordinate_mismatch"
-WRONG_PLACE += "|zerocd|cdiv|cdout|cucdmis"
-RULES = {
-    "absent": pl.col("occurrence_status").str.to_lowercase() == "absent",
-    "not_wild": pl.col("basis_of_record").str.contains("(?i)fossil|living"),
-    "wrong_place": pl.col("issue").str.contains(rf"(?i)\b({WRONG_PLACE})\b"),
-}
-INATURALIST_ID = pl.col("occurrence_id").str.extract(r"inaturalist\.[a-z.]+/observations/(\d+)")
 
 
-def records(parsed: pl.DataFrame, layout: Layout, source: SourceConfig) -> pl.DataFrame:
-    """Return every field, with the columns of a dump's observations and those of `with_taxa`."""
-    rows = with_taxa(_as_fields(parsed, layout, FIELDS), layout)
-    login = rows["observer"].str.normalize("NFKC").str.replace_all(r"\s+", " ")
-    hidden = pl.col("geoprivacy", "taxon_geoprivacy").str.to_lowercase().is_in(["obscured", "private"])
-    return rows.with_columns(
-        observation_uuid=_key(rows, layout),
-        record=pl.coalesce(pl.col("gbif_id").cast(pl.String), "id", "occurrence_id"),
-        observer_id=pl.col("user_id").fill_null(values.stable_ids(login)),
-        attribution=pl.coalesce("user_name", "observer"),
-        positional_accuracy=pl.coalesce(
-            "public_positional_accuracy",
-            pl.when(pl.any_horizontal("coordinates_obscured", hidden)).then(OBSCURED_M),
-            "positional_accuracy",
-        ),
-        observed_on=_day(layout),
-        quality_grade=_grade(layout, source),
-        url="image_url",
-        license=pl.lit(None, pl.String),
-    )
+class Unsurveyed(Exception):
+    """A value has two meanings until the whole table has been looked at."""
 
 
-def observations(rows: pl.DataFrame, with_gbif_keys: bool) -> pl.DataFrame:
-    return rows.select(*TABLES["observations"], *(GBIF_KEYS if with_gbif_keys else ()), pl.col(f"^{PREFIX}.*$"))
+class RecordReader:
+    """Reads pieces of one table. `number` tells it from the source's other tables."""
 
+    def __init__(
+        self,
+        plan: ScanPlan,
+        records: Records,
+        number: int,
+        signs: Signs | None,
+        with_gbif_keys: bool,
+        with_owners: bool,
+    ) -> None:
+        self.plan = plan
+        self.records = records
+        self.layout = records.layout
+        self.number = number
+        self.with_owners = with_owners
+        self.gbif_keys = list(GBIF_KEYS) if with_gbif_keys else []
+        self.converter = Converter(FIELDS, _unsurveyed, plan.source.date_order, signs)
+        fields = self.layout.columns
+        self.of_place = {field: column for field, column in fields.items() if field in PLACE}
+        self.of_rest = {field: column for field, column in fields.items() if field not in PLACE}
+        coded = [column for columns in self.layout.codes.values() for column in columns]
+        others = [*coded, *self.layout.carried.values(), *filter(None, [records.key])]
+        self.used = list(dict.fromkeys([*fields.values(), *others]))
+        # A name's bytes tell observers apart in any encoding. It is only ever shown as a photo's credit.
+        unshown = [] if "image_url" in fields else [fields.get("observer")]
+        self.checked = [column for column in self.used if column not in unshown or column in others]
+        # Records with no global id are told apart by all of their cells.
+        self.columns = self.used if self.layout.has_global_ids else list(readable_titles(records.table))
+        self.rest = [column for column in self.columns if column not in self.of_place.values() or column in others]
 
-def carried(parsed: pl.DataFrame, layout: Layout) -> list[pl.Series]:
-    return [parsed[column].cast(pl.String).alias(PREFIX + name) for name, column in layout.carried.items()]
+    def outputs(self, piece: Any) -> Iterator[Output]:
+        return map(self._output, self.records.table.batches(piece, self.columns, self.checked))
 
+    def signs(self, piece: Any) -> Counter[str]:
+        """Find what each field shows of its spelling, as keys `table field sign`."""
+        found = Counter[str]()
+        for batch in self.records.table.batches(piece, self.used, ()):
+            shown = self.converter.signs_in(batch.read(self.used, None).select(**self.layout.columns))
+            found.update(f"{self.number} {field} {sign}" for field, signs in shown.items() for sign in signs)
+        return found
 
-def media(parsed: pl.DataFrame, layout: Layout, owners: pl.DataFrame) -> pl.DataFrame:
-    """Return a Darwin Core archive's photos of the records in `owners`."""
-    is_no_photo = pl.col("type").str.contains("(?i)sound|moving").fill_null(False)
-    rows = _as_fields(parsed, layout, MEDIA_FIELDS).filter(~is_no_photo)
-    rows = rows.with_columns(attribution=pl.coalesce("creator", "rights_holder"), license=licences(rows["license"]))
-    return rows.join(owners, on="record")
+    def _output(self, batch: Batch) -> Output:
+        counts = Counter[str](malformed=len(batch.malformed))
+        place_cells = batch.read(list(dict.fromkeys(self.of_place.values())), None).select(**self.of_place)
+        place_values, unread = self._values(place_cells)
+        counts.update({BLANKED + field: int(rows.sum()) for field, rows in unread.items()})
+        located = places.located(place_values, self.layout.crs, self.layout.hemispheres)
+        is_near = self._is_near(located, counts)
+        located = located.filter(is_near)
+        rows, naming = self._records(batch.read(self.rest or self.columns, is_near), located, counts)
 
+        rules = self._own_rules() | row_rules(self.plan.filters, self.plan.today)
+        passing, dropped = apply_rules(rows, rules)
+        counts.update(dropped)
+        kept = [*TABLES["observations"], *self.gbif_keys, *(PREFIX + name for name in self.layout.carried), *CANDIDATES]
+        frames = {
+            "observations": tidy(passing.select(kept)),
+            "malformed/observations": batch.malformed,
+            "photos": media.photos(rows.filter(pl.col("url").is_not_null())),
+            "keys": keys.as_hashes(rows.select(CANDIDATES)),
+            f"naming/{self.number}": naming,
+        }
+        if self.with_owners:
+            frames["owners"] = passing.select("record", "observation_uuid", *CANDIDATES).drop_nulls("record")
+        counts.update(photos=len(frames["photos"]), without_id=len(frames["keys"]))
+        return frames, counts
 
-def photos(rows: pl.DataFrame) -> pl.DataFrame:
-    """Make a photo's row from each `url`. A photo that is not iNaturalist's gets its id from the address."""
-    rows = rows.drop_nulls("url")
-    url = pl.col("url")
-    return rows.select(
-        photo_id=url.str.extract(INATURALIST_PHOTO).cast(pl.Int64).fill_null(values.stable_ids(rows["url"])),
-        observation_uuid=pl.col("observation_uuid").str.to_lowercase(),
-        extension=pl.when(url.str.contains(INATURALIST_PHOTO)).then(url.str.extract(r"\.(\w+)(?:\?.*)?$")),
-        license="license",
-        attribution="attribution",
-        url=url,
-    )
+    def _is_near(self, located: pl.DataFrame, counts: Counter[str]) -> pl.Series:
+        """Those with no place or a far one are counted before any other rule, and read no further."""
+        has_place = located["latitude"].is_not_null()
+        is_near = has_place & pl.Series(self.plan.cover.holds(*(each.fill_null(0).to_numpy() for each in located)))
+        counts["rows"] = len(located) + counts["malformed"]
+        counts["no_coordinates"] = located["latitude"].null_count()
+        counts["outside_regions"] = int((has_place & ~is_near).sum())
+        return is_near
 
+    def _records(
+        self, cells: pl.DataFrame, located: pl.DataFrame, counts: Counter[str]
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Give the rows with the columns of a dump's observations, and the distinct ways in which they name taxa."""
+        written = located.hstack([cells[column].alias(field) for field, column in self.of_rest.items()])
+        if "observed_on" in self.layout and not self.layout.portal.utc_is_local:
+            written = written.with_columns(days.in_local_time(as_text(written["observed_on"]), located))
+        # Names are tidied later, once each.
+        as_written = [field for field in self.of_rest if NAMING.get(field) is values.TEXT]
+        read, unread = self._values(written.drop(*located.columns, *as_written))
+        said = written.with_columns(read.get_columns())
+        blank = {field: kind.usual(pl.lit(None, pl.String)) for field, kind in FIELDS.items() if field not in said}
+        rows = said.with_columns(**blank, **self._coded(cells), **self._carried(cells))
 
-def _as_fields(parsed: pl.DataFrame, layout: Layout, fields: dict[str, tuple[values.Kind, str]]) -> pl.DataFrame:
-    """Rename a table's columns to our fields. A field that the table lacks is null."""
-    blank = pl.lit(None, pl.String)
-    text = pl.col(pl.String)
-    # A spreadsheet quotes text with a comma in it also between tabs, where GBIF quotes nothing.
-    parsed = parsed.with_columns(text.str.replace(r'(?s)^"(.*,.*)"$', "${1}"))
-    return parsed.select(
-        (pl.col(layout.names[field]) if field in layout else kind.usual(blank)).alias(field)
-        for field, (kind, _) in fields.items()
-    )
-
-
-def _key(rows: pl.DataFrame, layout: Layout) -> pl.Series:
-    """Give each record its most trusted id. A record with no id at all is known by a hash of what it says."""
-    provider = pl.col("prov").str.to_lowercase().replace("inat", "inaturalist").fill_null("gbif")
-    if layout.is_challenge:
-        prefix = ""
-    elif layout.is_website:
-        prefix = "inaturalist:"
-    else:
-        prefix = "record:"
-    keys = rows.select(
-        pl.coalesce(
-            "uuid",
-            pl.format("inaturalist:{}", INATURALIST_ID),
-            pl.format("gbif:{}", "gbif_id"),
-            pl.format("{}:{}", provider, "key"),
-            pl.lit(prefix) + pl.col("id"),
-            pl.format("record:{}", "occurrence_id"),
+        naming = said.with_columns(table=self.number).select("table", *(field for field in NAMING if field in said))
+        naming = naming.with_columns(naming=naming.hash_rows().reinterpret(signed=True))
+        day = days.day_of(rows, "day" in self.layout)
+        is_impossible = ~days.is_possible(day, self.plan.today).fill_null(True)
+        unread["observed_on"] = is_impossible | (day.is_null() & unread.get("observed_on", False))
+        counts.update({BLANKED + field: int(cells.sum()) for field, cells in unread.items()})
+        rows = rows.with_columns(
+            keys.global_keys(rows, self.layout.portal),
+            taxon_id=naming["naming"],
+            observed_on=day.set(is_impossible, None),
+            observer_id=pl.col("user_id").fill_null(observer_ids(rows["observer"])),
+            positional_accuracy=_public_accuracy(),
+            quality_grade=self._grade(),
+            attribution=pl.coalesce("user_name", "observer"),
+            url="image_url",
+            license=pl.lit(None, pl.String),
         )
-    ).to_series()
-    if not keys.has_nulls():
-        return keys
-    said = pl.concat_str(pl.col(list(layout.names)).cast(pl.String).fill_null(""), separator="\t")
-    return keys.fill_null("row:" + values.stable_ids(rows.select(said).to_series()).cast(pl.String))
+        if self.with_owners:
+            rows = rows.with_columns(record=self._record_key(cells))
+        if rows["observation_uuid"].has_nulls():
+            unused = cells.drop(self.layout.columns.values(), strict=False)
+            candidates = keys.candidate_keys(rows, said, unused, self.layout.portal)
+        else:
+            candidates = keys.no_candidates(len(rows))
+        return rows.hstack(candidates), naming.filter(pl.col("naming").is_first_distinct())
+
+    def _values(self, cells: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
+        """Give the values, and which cells of each field could not be read. Those are left blank."""
+        try:
+            return self.converter.convert(cells)
+        except AmbiguousValue as doubt:
+            title = self.records.table.titles[self.layout.columns[doubt.column]]
+            where = self.records.table.path
+            raise InputError(f"{where}: {title} {doubt.value} can be read in two ways. {doubt.fix}") from None
+
+    def _coded(self, cells: pl.DataFrame) -> dict[str, pl.Expr]:
+        def says(reason: Code) -> pl.Expr:
+            patterns = self.layout.codes.get(reason, {})
+            matches = (_matching(cells[column], pattern) for column, pattern in patterns.items())
+            return pl.any_horizontal(False, *map(pl.lit, matches))
+
+        return {reason: says(reason) for reason in get_args(Code)}
+
+    def _carried(self, cells: pl.DataFrame) -> dict[str, pl.Series]:
+        as_cell = values.TEXT.usual(pl.first())
+        carried = self.layout.carried.items()
+        return {
+            PREFIX + name: as_text(cells[column]).to_frame().select(as_cell).to_series() for name, column in carried
+        }
+
+    def _own_rules(self) -> dict[str, pl.Expr]:
+        coded = {reason: pl.col(reason) for reason in ("rejected", "not_wild", "wrong_place")}
+        return {"absent": pl.col("absent") | presence.is_absent()} | coded
+
+    def _grade(self) -> pl.Expr:
+        """iNaturalist hands only research grade to others, such as GBIF."""
+        is_theirs = keys.INATURALIST_ID.is_not_null() | (pl.col("institution_code").str.to_lowercase() == "inaturalist")
+        handed_on = pl.when(is_theirs & (not self.layout.portal.has_every_grade)).then(
+            pl.lit("research", values.GRADES)
+        )
+        return pl.coalesce("quality_grade", handed_on, pl.lit(self.plan.source.grade, values.GRADES))
+
+    def _record_key(self, cells: pl.DataFrame) -> pl.Expr:
+        if self.records.key:
+            return pl.lit(as_text(cells[self.records.key]).str.strip_chars())
+        return pl.coalesce(pl.col("gbif_id").cast(pl.String), "id", "occurrence_id")
 
 
-def _day(layout: Layout) -> pl.Expr:
-    year, month, day = (pl.col(name).str.replace(r"[.,]0+$", "") for name in ("year", "month", "day"))
-    written = pl.col("observed_on")
-    from_parts = pl.when(year.str.len_chars() == 4).then(pl.format("{}-{}-{}", year, month, day))
-    # Older downloads give a month or a year as its first day.
-    is_padded = year.is_not_null() & day.is_null() & (written.dt.day() == 1) & ("day" in layout)
-    return (
-        pl.when(written.is_null())
-        .then(from_parts.str.to_date("%Y-%m-%d", strict=False))
-        .when((written != NO_ONE_DAY) & ~is_padded)
-        .then(written)
-    )
+def _unsurveyed() -> Signs:
+    raise Unsurveyed
 
 
-def _grade(layout: Layout, source: SourceConfig) -> pl.Expr:
-    """Work out each record's grade. iNaturalist hands only research grade to others, such as GBIF."""
-    from_inaturalist = INATURALIST_ID.is_not_null() | (pl.col("institution_code").str.to_lowercase() == "inaturalist")
-    handed_on = pl.when(from_inaturalist & (not layout.is_website)).then(pl.lit("research", values.GRADES))
-    return pl.coalesce("quality_grade", handed_on, pl.lit(source.grade, values.GRADES))
+def _matching(cells: pl.Series, pattern: str) -> pl.Series:
+    return as_text(cells).str.strip_chars().str.contains(f"(?i){pattern}").fill_null(False)
+
+
+def _public_accuracy() -> pl.Expr:
+    hidden = pl.col("geoprivacy", "taxon_geoprivacy").str.to_lowercase().is_in(["obscured", "private"])
+    obscured = pl.when(pl.any_horizontal("coordinates_obscured", hidden)).then(OBSCURED_M)
+    return pl.coalesce("public_positional_accuracy", obscured, "positional_accuracy")

@@ -1,33 +1,68 @@
 """Scans an export into the same files as a dump gives, so that the rest of a build cannot tell them apart."""
 
+import operator
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from math import ceil
+from typing import Any, Self
 
 from upath import UPath
 
 from divshift.config import Config
 from divshift.errors import InputError
 from divshift.io import files
-from divshift.tables.delimited import column_names, read_table
+from divshift.io.streams import open_stream
+from divshift.tables.conversion import Signs
+from divshift.tables.delimited import column_names
 from divshift.udfs.sources.carried import GBIF_KEYS
-from divshift.udfs.sources.cleaning import apply_rules, row_rules
 from divshift.udfs.sources.dump.pieces import TABLES
-from divshift.udfs.sources.exports import records
+from divshift.udfs.sources.exports import keys
 from divshift.udfs.sources.exports.finding import ExportFiles, find_export
-from divshift.udfs.sources.exports.layouts import layout_of, media_layout
+from divshift.udfs.sources.exports.media import Media
 from divshift.udfs.sources.exports.needs import check_needs
-from divshift.udfs.sources.exports.taxa import TAXON_FIELDS, TaxaTable, from_own_ranks, with_challenge_names
-from divshift.udfs.sources.scan import Output, ScanPlan, clean_observations, output_of, save_taxa, write_all
+from divshift.udfs.sources.exports.opening import Records
+from divshift.udfs.sources.exports.records import RecordReader, Unsurveyed
+from divshift.udfs.sources.exports.taxa import settle_taxa
+from divshift.udfs.sources.scan import CANDIDATES, ScanPlan, save_repeating, write_all
 from divshift.udfs.sources.source import RunTasks, Source
+
+UNSURVEYED = "unsurveyed"
+KEYS_PER_TASK = 20_000_000
+MAX_CITATION_BYTES = 2000
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What one task reads."""
+
+    name: str
+    number: int
+    records: Records
+    part: Any
+    with_gbif_keys: bool
+    with_owners: bool
+
+    def scan(self, plan: ScanPlan, signs: dict[int, Signs] | None) -> Counter[str]:
+        try:
+            outputs = self._reader(plan, signs[self.number] if signs else None).outputs(self.part)
+            return write_all(plan, "observations", outputs, self.name)
+        except Unsurveyed:
+            return Counter({UNSURVEYED: 1})
+
+    def survey(self, plan: ScanPlan) -> Counter[str]:
+        return self._reader(plan, None).signs(self.part)
+
+    def _reader(self, plan: ScanPlan, signs: Signs | None) -> RecordReader:
+        return RecordReader(plan, self.records, self.number, signs, self.with_gbif_keys, self.with_owners)
 
 
 @dataclass(frozen=True)
 class Export(Source):
     found: ExportFiles
     config: Config
+
+    keeps_one_of_rivals = True
 
     @classmethod
     def find(cls, config: Config) -> Self | None:
@@ -39,61 +74,64 @@ class Export(Source):
         return cls(found, config) if found else None
 
     def check(self, thorough: bool = False) -> list[str]:
-        source = self.config.source
+        if taxa := self.config.source.taxa:
+            column_names(files.locate(taxa), list(TABLES["taxa"]))
         media = self.found.media
-        if source.taxa:
-            column_names(files.locate(source.taxa), list(TABLES["taxa"]))
-        has_licences = media is not None and "license" in media_layout(media, source)
+        has_licences = media is not None and "license" in media.columns
         remarks = []
-        for path in self.found.tables:
-            remarks += check_needs(path, layout_of(path, source), has_licences, self.config)
+        for records in self.found.tables:
+            remarks += records.layout.account.splitlines()
+            remarks += check_needs(records.table.path, records.layout, has_licences, self.config)
         return remarks
 
     def files(self) -> list[UPath]:
-        taxa = self.config.source.taxa
-        return [*self.found.files, *([files.locate(taxa)] if taxa else [])]
+        source = self.config.source
+        portal = source.portal if source.portal and source.portal.endswith(".toml") else None
+        return [*self.found.files, *map(files.locate, filter(None, [source.taxa, portal]))]
+
+    def citation(self) -> str | None:
+        if not self.found.citation:
+            return None
+        with open_stream(self.found.citation) as stream:
+            return " ".join(stream.read(MAX_CITATION_BYTES).decode(errors="replace").split())
 
     def scan(self, plan: ScanPlan, run: RunTasks) -> Counter[str]:
-        return run(partial(scan_export, plan), [self.found])
+        counts = _scan_pieces(plan, run, self._pieces(run))
+        if not counts["observations.rows"]:
+            raise InputError(f"{self.found.tables[0].table.path}: there is a header but no rows. Export it again.")
+        counts["photos.rows"] = counts.pop("observations.photos", 0)
+        shares = ceil(counts.pop("observations.without_id", 0) / KEYS_PER_TASK)
+        last_steps = [partial(keys.count_repeats, plan, shares, share) for share in range(shares)]
+        last_steps += [partial(_scan_media, plan, self.found.media)] if self.found.media else []
+        layouts = [records.layout for records in self.found.tables]
+        last_steps += [partial(settle_taxa, plan, layouts, self.found.species_names)]
+        counts.update(run(operator.call, last_steps))
+        save_repeating(plan, [key for key in CANDIDATES if counts.pop(key, 0)])
+        return counts
+
+    def _pieces(self, run: RunTasks) -> list[Piece]:
+        tables = self.found.tables
+        with_gbif_keys = any(key in records.layout for records in tables for key in GBIF_KEYS)
+        return [
+            Piece(
+                f"export-{number}-{place:05}", number, records.for_tasks(), part, with_gbif_keys, bool(self.found.media)
+            )
+            for number, records in enumerate(tables)
+            for place, part in enumerate(records.table.pieces(run))
+        ]
 
 
-def scan_export(plan: ScanPlan, export: ExportFiles) -> Counter[str]:
-    source = plan.source
-    rules = row_rules(plan.filters, plan.today)
-    photos = Counter[str]()
-    table = TaxaTable(files.locate(source.taxa), plan.filters) if source.taxa else None
+def _scan_pieces(plan: ScanPlan, run: RunTasks, pieces: list[Piece]) -> Counter[str]:
+    """Few tables have a value like 03/04/2020 or 1,500. Those are read twice more: to settle it, and for good."""
+    counts = run(partial(Piece.scan, plan=plan, signs=None), pieces)
+    if not counts[UNSURVEYED]:
+        return counts
+    files.remove_scratch(plan.folder / "raw")
+    signs: dict[int, Signs] = {piece.number: {} for piece in pieces}
+    for number, field, sign in map(str.split, run(partial(Piece.survey, plan=plan), pieces)):
+        signs[int(number)].setdefault(field, set()).add(sign)
+    return run(partial(Piece.scan, plan=plan, signs=signs), pieces)
 
-    layouts = {path: layout_of(path, source) for path in export.tables}
-    with_gbif_keys = any(key in layout for layout in layouts.values() for key in GBIF_KEYS)
 
-    def observations() -> Iterator[Output]:
-        for path, layout in layouts.items():
-            for parsed in read_table(path, layout.columns, source):
-                rows = records.records(parsed.rows, layout, source)
-                rows = table.match(rows) if table else rows
-                wild, dropped = apply_rules(rows.hstack(records.carried(parsed.rows, layout)), records.RULES)
-                kept = replace(parsed, rows=records.observations(wild, with_gbif_keys), passed_over=dropped.total())
-                frames, counts = clean_observations(kept, rules, plan.cover)
-                frames |= {"photos": records.photos(rows), "taxa": rows.select(TAXON_FIELDS).unique()}
-                frames["owners"] = wild.select("record", "observation_uuid").drop_nulls()
-                photos["photos.rows"] += len(frames["photos"])
-                yield frames, counts + dropped
-
-    def media(path: UPath) -> Iterator[Output]:
-        layout = media_layout(path, source)
-        owners = plan.raw("owners").unique()
-        for parsed in read_table(path, layout.columns, source):
-            found = records.photos(records.media(parsed.rows, layout, owners))
-            yield output_of("photos", replace(parsed, rows=found, passed_over=len(parsed.rows) - len(found)))
-
-    counts = write_all(plan, "observations", observations(), "export")
-    if not counts["observations.rows"]:
-        raise InputError(f"{export.tables[0]}: there is a header but no rows. Export it again.")
-    if export.media:
-        counts += write_all(plan, "photos", media(export.media), "media")
-    lookup, species = (table.lookup, table.species) if table else from_own_ranks(plan.raw("taxa"), plan.filters)
-    if export.species_names:
-        species = with_challenge_names(species, export.species_names)
-    save_taxa(plan, lookup, species)
-    counts.update(photos)
-    return counts
+def _scan_media(plan: ScanPlan, media: Media) -> Counter[str]:
+    return write_all(plan, "photos", media.outputs(plan.raw("owners").unique()), "media")

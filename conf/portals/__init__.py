@@ -1,0 +1,1 @@
+"""What each portal calls its columns, and what its codes mean."""
