@@ -18,7 +18,7 @@ from divshift.config import Config
 from divshift.io import files
 from divshift.query import sql
 from divshift.store import Release
-from divshift.udfs.building.hashes import SPARK_SEED
+from divshift.udfs.hashes import SPARK_SEED
 
 SPLITS = ("train", "validation", "test")
 ROWS_AT_ONCE = 200_000

@@ -4,7 +4,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from divshift.jobs.spark.frames import Shuffle, one_task_each
-from divshift.udfs.building.hashes import xxhash64
+from divshift.udfs.hashes import xxhash64
 
 
 @pytest.mark.parametrize("seed", [None, 0, -7, 1 << 40])

@@ -6,9 +6,9 @@ from datetime import date
 import polars as pl
 
 from divshift.config import Filters, Split
-from divshift.udfs.building.hashes import xxhash64
 from divshift.udfs.building.splits import OUTING, split_key, split_of
 from divshift.udfs.building.writing import PartitionedTable, write_by_region
+from divshift.udfs.hashes import xxhash64
 from divshift.udfs.layers.layers import Layers, with_values
 from divshift.udfs.layers.polygons.locating import snapped_column
 from divshift.udfs.sources.carried import GBIF_KEYS, PREFIX

@@ -8,8 +8,8 @@ import polars as pl
 
 from divshift.config import CapSampler, ImagenetSampler, Inat2021Sampler, Sampler, ThinSampler
 from divshift.earth.space import COORDINATES
-from divshift.udfs.building.hashes import xxhash64
 from divshift.udfs.building.splits import SPLITS
+from divshift.udfs.hashes import xxhash64
 
 # Each row's place among those of its species, in the frame's order.
 RANK_IN_SPECIES = pl.int_range(pl.len()).over("species_id")

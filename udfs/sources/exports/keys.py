@@ -9,7 +9,7 @@ from collections import Counter
 import polars as pl
 
 from divshift.io import files
-from divshift.udfs.building.hashes import xxhash64
+from divshift.udfs.hashes import xxhash64
 from divshift.udfs.sources.exports.portals import Portal
 from divshift.udfs.sources.scan import CANDIDATES, ScanPlan
 

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from divshift.udfs.building.hashes import xxhash64
+from divshift.udfs.hashes import xxhash64
 
 NOBODY = (
     r"^(unknown|unk|anonymous|anon|anonym|anonyme|anonimo|anonymi[sz]ed|desconocido|desconhecido|inconnu|unbekannt"
