@@ -60,7 +60,8 @@ class CellReader:
     def split(self, block: Block) -> Cells:
         rows = Rows(block, self.header, self.where)
         width = len(self.header.columns)
-        is_whole = rows.fields <= width if self.fills_short_rows else rows.fields == width
+        least = min(2, width) if self.fills_short_rows else width
+        is_whole = (rows.fields >= least) & (rows.fields <= width)
         whole = np.flatnonzero(is_whole)
         if (rows.fields == width).all():
             data = block.data

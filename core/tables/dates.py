@@ -15,7 +15,7 @@ NUMERIC = r"^(?<first>\d\d?)[-/.](?<second>\d\d?)(?:[-/.](?<long>\d{4})|[/.](?<s
 # ISO 8601 lets the end of a range leave out what it shares with the start.
 RANGE = r"^(?<start>\d{4}-\d\d-\d\d)(?<time>[T ]\d[^/ ]*)?(?:\s*/\s*| - | to )(?<end>[\d-]*?)(?:[T ]?\d\d:\d\d.*)?$"
 # A spreadsheet's count of days, from 1968 on. R's own count, from 1970, has yet to come so far.
-SERIAL = r"^(2[5-9]\d{3}|[34]\d{4})(?:[.,]\d+)?$"
+SERIAL = r"^(2[5-9][0-9]{3}|[34][0-9]{4})(?:[.,]\d+)?$"
 SERIAL_OF_1970 = 25_569
 WITH_A_MONTHS_NAME = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%Y %B %d")
 MONTH_OR_YEAR = r"^\d{4}(-\d\d)?(/[\d-]{2,10})?$|^\d{4}(-\d\d)?-00$|^\d{4}-00-00$|^[A-Za-z]{3,9}[ -]\d{4}$"
@@ -38,8 +38,8 @@ def _parts(text: pl.Series) -> pl.DataFrame:
 def _signs(text: pl.Series) -> set[str]:
     """A number over 12 is a day."""
     parts = _parts(text)
-    first = parts["first"].cast(pl.Int32)
-    second = parts["second"].cast(pl.Int32)
+    first = parts["first"].cast(pl.Int32, strict=False)
+    second = parts["second"].cast(pl.Int32, strict=False)
     proofs = {"dmy": (first > 12) & (second <= 12), "mdy": (second > 12) & (first <= 12)}
     return {order for order, rows in proofs.items() if rows.any()}
 

@@ -7,7 +7,7 @@ import polars as pl
 from divshift.tables.kind import Kind, Spelling
 from divshift.tables.numbers import number
 
-_PART = r"\d+(?:[.,]\d+)?"
+_PART = r"[0-9]+(?:[.,][0-9]+)?"
 _GAP = r"[^\d\pL.,-]"
 SEXAGESIMAL = (
     rf"^(?<before>[NSEWO])?\s*(?<minus>[-\u2212])?(?<degrees>{_PART})(?:(?:{_GAP}|[d\u00ba])*?"

@@ -28,7 +28,7 @@ def _signs(text: pl.Series, whole: bool = False, small: bool = False) -> set[str
 
 def _with_a_point(text: pl.Series, spelling: Spelling, whole: bool = False, small: bool = False) -> pl.Series:
     """Rewrite numbers with a decimal point, and no separators."""
-    text = text.str.replace("\u2212", "-").str.replace_all(r"[' \u00a0\u202f](\d{3})", "${1}")
+    text = text.str.normalize("NFKC").str.replace("\u2212", "-").str.replace_all(r"[' \u00a0\u202f](\d{3})", "${1}")
     either = text.str.contains(EITHER).fill_null(False) & (not small)
     grouped = either & ~text.str.ends_with("000") & whole
     doubtful = either & ~grouped

@@ -77,7 +77,10 @@ def test_a_bad_cell_is_blank_and_counted(read):
 @pytest.mark.parametrize(
     ("kind", "written", "value"),
     [
-        *[(LATITUDE, each, 50.51) for each in ("50°30'36\"N", "N 50 30 36", "50d30m36", "50º 30,6' N", "50:30:36")],
+        *[
+            (LATITUDE, each, 50.51)
+            for each in ("50°30'36\"N", "N 50 30 36", "50d30m36", "50º 30,6' N", "50:30:36", "\uff15\uff10.51")
+        ],
         *[(LATITUDE, each, -0.5) for each in ("-0 30", "0°30'S", "0.5 S", "0,5S")],
         *[(LATITUDE, each, None) for each in ("50 61", "91 N", "50 W", "50.5 30", "50-51", "SJ6593")],
         *[(LONGITUDE, each, -120.25) for each in ("120°15'W", "120 15 O", "W120.25")],
@@ -167,6 +170,12 @@ def test_a_days_spellings(written, read):
 def test_a_column_for_each_species_is_refused(read):
     with pytest.raises(InputError, match="a column for each species"):
         read([{"Viola.alba": 1, "Poa annua": 0, "Bellis_perennis": 3}], usual={"Latitude": 50.1, "Longitude": 4.1})
+
+
+def test_a_row_that_was_cut_off_is_not_filled_up(tmp_path):
+    (tmp_path / "rows.csv").write_text("Latitude,Longitude,Species\n50.1,4.1,Viola alba\n    \n50.2,4.")
+    with pytest.raises(InputError, match="1 of 2 rows are malformed"):
+        scan(tmp_path / "rows.csv", tmp_path)
 
 
 def test_places_alone_are_records(read):

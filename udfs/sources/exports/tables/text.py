@@ -20,7 +20,7 @@ from divshift.udfs.sources.source import RunTasks
 
 PIECE_BYTES = 256 << 20
 SAMPLE_BYTES = 4 << 20
-# If more of the rows than this are short, their writer leaves off empty last fields. A few are damaged.
+# If more of the rows than this are short, their writer leaves off empty last fields. One or a few are damaged.
 SHORT_BY_HABIT = 0.1
 
 
@@ -51,7 +51,7 @@ class TextTable(Table):
         header = with_quoting(header, head)
         table = cls(path, _named(header, header.titles), encoding, bare_returns, head[: header.end + SAMPLE_BYTES])
         rows = Rows(table._first_block(), table.header, str(path))
-        widths = rows.fields[rows.ends - rows.starts > len("\r\n")]
+        widths = rows.fields[rows.fields > 1]
         width = len(header.titles)
         if len(widths) and np.mean(widths == width + 1) > 1 - SHORT_BY_HABIT:
             # Either every row ends with a separator, or R has left its row names without a title.
@@ -59,7 +59,8 @@ class TextTable(Table):
             ends_empty = set(last_cells) == {header.separator.encode()}
             titles = (*header.titles, "") if ends_empty else ("", *header.titles)
             return replace(table, header=_named(header, titles))
-        return replace(table, fills_short_rows=bool(len(widths) and np.mean(widths < width) > SHORT_BY_HABIT))
+        short = np.count_nonzero(widths < width)
+        return replace(table, fills_short_rows=bool(short > max(1, SHORT_BY_HABIT * len(widths))))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"head": b""}  # Tasks need no sample.
