@@ -72,10 +72,11 @@ def _listing(folder: UPath) -> dict[UPath, int]:
     sizes = {}
     for entry in sorted(folder.fs.ls(folder.path, detail=True), key=lambda entry: entry["name"]):
         path = folder / entry["name"].rpartition("/")[2]
-        if entry["type"] != "directory":
-            sizes[path] = entry["size"]
-        elif path.name in INNER_FOLDERS:
-            sizes |= _listing(path)
+        is_link = entry.get("islink", False)
+        if entry["type"] == "directory" or (is_link and path.is_dir()):
+            sizes |= _listing(path) if path.name in INNER_FOLDERS else {}
+        elif not is_link or path.exists():
+            sizes[path] = path.stat().st_size if is_link else entry["size"]
     return sizes
 
 
