@@ -69,7 +69,7 @@ def find_export(path: UPath, source: SourceConfig) -> ExportFiles | None:
 
 def _listing(folder: UPath) -> dict[UPath, int]:
     """List the files of a folder, with their sizes, in one request for each folder."""
-    sizes = {}
+    sizes: dict[UPath, int] = {}
     for entry in sorted(folder.fs.ls(folder.path, detail=True), key=lambda entry: entry["name"]):
         path = folder / entry["name"].rpartition("/")[2]
         is_link = entry.get("islink", False)
