@@ -23,9 +23,9 @@ def test_an_interrupted_run_resumes_to_the_same_model(kind, cli, embedded, tmp_p
         save(run, *state)
         raise MemoryError
 
-    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+    with monkeypatch.context() as patch:
         patch.setattr(Run, "save", save_and_die)
-        cli(*TRAIN, kind, "--store", resumed)
+        cli(*TRAIN, kind, "--store", resumed, code=1)
     run = cli(*TRAIN, kind, "--store", resumed).out.partition("(run ")[2][:16]
     first, second = (
         divshift.open(each).frame("FROM predictions WHERE run = ? ORDER BY photo_id", [run])
@@ -109,9 +109,9 @@ def test_group_weights_survive_an_interruption(cli, embedded, tmp_path, monkeypa
         if run.task.loss and len(run.history) == 2:
             raise MemoryError
 
-    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+    with monkeypatch.context() as patch:
         patch.setattr(Run, "save", save_and_die)
-        cli(*study, resumed)
+        cli(*study, resumed, code=1)
     cli(*study, resumed)
     losses = [divshift.open(each).frame("SELECT loss FROM epochs ORDER BY run, epoch") for each in (whole, resumed)]
     assert losses[0].equals(losses[1])
