@@ -83,6 +83,7 @@ def test_a_cluster_builds_the_same_tables_though_a_worker_is_killed(s3, cluster,
 
 
 @pytest.mark.parametrize("where", ["disk", "bucket"])
+@pytest.mark.slow
 def test_of_runs_that_race_to_publish_exactly_one_wins(where, s3, tmp_path):
     path = files.locate(tmp_path if where == "disk" else "s3://bucket/race") / "current.json"
     for month in range(3):

@@ -38,6 +38,7 @@ def table(tmp_path):
     return pl.DataFrame(rows)
 
 
+@pytest.mark.slow
 def test_keeps_the_splits_counts_their_leaks_and_can_be_studied(table, cli, spark, tmp_path):
     store = ["--store", tmp_path / "store"]
     assert "in both train and test" in cli("import-nawc", tmp_path / "divshift_nawc.csv", *store).out

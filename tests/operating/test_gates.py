@@ -13,6 +13,7 @@ def blank_accuracies(rows):
     return rows.with_columns(pl.when(pl.col("n") % 9 == 0).then("positional_accuracy"))
 
 
+@pytest.mark.slow
 def test_a_collapsed_month_is_held_until_it_is_promoted_and_a_rollback_holds(operator):
     operator.new_dump(20261127, observations=blank_accuracies)
     for _ in ("tonight", "tomorrow"):

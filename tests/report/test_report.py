@@ -39,6 +39,7 @@ def rewrite(folder, change):
         checksum.unlink()
 
 
+@pytest.mark.slow
 def test_the_page_is_whole_and_names_stay_text(cli, embedded, tmp_path):
     release = divshift.open(embedded).release
     rewrite(
@@ -74,6 +75,7 @@ def test_a_release_with_no_results_has_a_report(cli, copy):
     assert "no results for vit" in cli("report", "--store", copy, "--recipe", "vit", code=2).err
 
 
+@pytest.mark.slow
 def test_croissant_validates_and_loads(cli, copy):
     cli("report", "--store", copy)
     benchmark = divshift.open(copy)

@@ -38,6 +38,7 @@ def test_twins_agree_with_brute_force(seed, centre):
     assert (found.left_out, found.copies, found.revisits) == (30 - len(expected), 1, 27 - len(expected))
 
 
+@pytest.mark.slow
 def test_revisits_do_not_pass_for_a_shift_on_pacific(pacific, cli, tmp_path):
     copy = shutil.copytree(pacific, tmp_path / "store")
     cli("study", "sociopolitical", "--labels-only", "--store", copy)

@@ -201,6 +201,7 @@ def test_a_range_is_mapped_and_bias_pairs_apply_to_places(cli, store, tmp_path):
     assert not mapped["probability"].filter(is_new).count()
 
 
+@pytest.mark.slow
 def test_a_range_is_the_models_softmax_even_where_it_would_not_list_the_species(cli, fresh, monkeypatch):
     cli("train", "random", "--recipe=covariates", "--store", fresh)
     benchmark = divshift.open(fresh)

@@ -47,6 +47,7 @@ def in_turn(column, values):
 
 
 @given(st.lists(st.tuples(st.sampled_from(["a", "A", "b", None]), st.integers(1, 2), st.integers(1, 2)), min_size=1))
+@pytest.mark.slow
 def test_only_equal_rows_share_a_key(tmp_path_factory, cells):
     folder = tmp_path_factory.mktemp("keys")
     rows = pl.DataFrame(cells, {"ID": str, "Latitude": int, "Notes": int}, orient="row")
