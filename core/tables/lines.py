@@ -5,6 +5,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -148,6 +149,16 @@ def whole_rows(chunks: Iterable[bytes], header: Header, line: int | None, where:
             raise InputError(f"{at(where, line)}: a row is over 16 MB. Look for a quote that is never closed.")
     if rest:
         yield Block(rest + b"\n", line)
+
+
+def next_row(stream: Any, offset: int, header: Header, is_quoted: bool = False) -> int:
+    """Move to the first row that starts at or after an offset. `is_quoted` says that the offset is between quotes."""
+    stream.seek(max(offset - 1, 0))
+    is_at_a_start = offset == 0 or stream.read(1) == b"\n"
+    while (is_quoted or not is_at_a_start) and (line := stream.readline()):
+        is_quoted ^= header.quoted and line.count(b'"') % 2 == 1
+        is_at_a_start = True
+    return stream.tell()
 
 
 def at(where: str, line: int | None) -> str:

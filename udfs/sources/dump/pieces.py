@@ -17,7 +17,7 @@ from divshift.io.threads import made_ahead
 from divshift.tables import values
 from divshift.tables.converted import in_utf8, text_chunks
 from divshift.tables.delimited import Column, TableReader
-from divshift.tables.lines import Block, column_name
+from divshift.tables.lines import Block, column_name, next_row
 
 TABLES = {
     "observations": {
@@ -105,8 +105,8 @@ def open_tables(piece: Piece, source: SourceConfig, position: list[Any]) -> Iter
         if (piece.start, piece.end) == (0, piece.path.stat().st_size):
             yield whole
         else:
-            end = _next_row(stream, piece.end)
-            start = _next_row(stream, piece.start)  # Last, so that the stream is left there.
+            end = next_row(stream, piece.end, whole.reader.header)
+            start = next_row(stream, piece.start, whole.reader.header)  # Last, so that the stream is left there.
             yield replace(whole, blocks=whole.reader.blocks(read_chunks(stream, end - start), start == 0))
 
 
@@ -168,11 +168,3 @@ def _table_pieces(path: UPath, table: str, encoding: str | None) -> list[Piece]:
     splits = not (is_inflated(stream) or reader.header.quoted or reader.bare_returns or encoding)
     stride = PLAIN_PIECE_BYTES if splits and table in ("observations", "photos") else size
     return [Piece(path, table, start, min(start + stride, size)) for start in range(0, size, stride)]
-
-
-def _next_row(stream: Any, offset: int) -> int:
-    """Move to the first row that starts at or after an offset."""
-    stream.seek(max(offset - 1, 0))
-    if offset:
-        stream.readline()
-    return stream.tell()

@@ -35,7 +35,9 @@ def choose_names(chooser: Chooser) -> None:
         ("species_id", chooser.declared("species_id")),
         ("label", chooser.where(chooser.hinted("label"), len)),
     ]
-    any(chooser.take(field, columns) for field, columns in last_resorts)
+    for field, columns in last_resorts:
+        if chooser.take(field, columns):
+            return
 
 
 def _refuse_a_matrix(chooser: Chooser) -> None:

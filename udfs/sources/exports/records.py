@@ -90,7 +90,7 @@ class RecordReader:
         frames = {
             "observations": tidy(passing.select(kept)),
             "malformed/observations": batch.malformed,
-            "photos": media.photos(rows.filter(pl.col("url").is_not_null())),
+            "photos": media.photos(rows),
             "keys": keys.as_hashes(rows.select(CANDIDATES)),
             f"naming/{self.number}": naming,
         }

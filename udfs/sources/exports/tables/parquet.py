@@ -11,7 +11,7 @@ from upath import UPath
 
 from divshift.errors import InputError
 from divshift.io.streams import zip_of
-from divshift.udfs.sources.exports.tables.parquet_file import ParquetFile, faults_explained, open_parquet
+from divshift.udfs.sources.exports.tables.parquet_file import ParquetFile, open_parquet, parquet_faults_explained
 from divshift.udfs.sources.exports.tables.table import ROWS_AT_ONCE, Batch, Table, flattened, titled
 from divshift.udfs.sources.source import RunTasks
 
@@ -69,7 +69,7 @@ class ParquetTable(Table):
                 yield Batch(partial(self._read, file, groups))
 
     def _read(self, file: ParquetFile, groups: range, columns: Sequence[str], mask: pl.Series | None) -> pl.DataFrame:
-        with faults_explained(file.path):
+        with parquet_faults_explained(file.path):
             if mask is not None and not mask.any():
                 return flattened(self._columns(file, range(0), columns).collect())
             if mask is not None and mask.sum() < SPARSE * len(mask):

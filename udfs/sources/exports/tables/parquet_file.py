@@ -81,12 +81,12 @@ class ParquetFile:
 
 @contextmanager
 def open_parquet(path: UPath, size: int) -> Iterator[ParquetFile]:
-    with NamedTemporaryFile(suffix=".parquet") as copy, faults_explained(path):
+    with NamedTemporaryFile(suffix=".parquet") as copy, parquet_faults_explained(path):
         yield ParquetFile(path, size, copy)
 
 
 @contextmanager
-def faults_explained(path: UPath) -> Iterator[None]:
+def parquet_faults_explained(path: UPath) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, pl.exceptions.ComputeError) as error:

@@ -14,7 +14,7 @@ from upath import UPath
 from divshift.io.streams import open_stream, read_chunks
 from divshift.tables.cells import CellReader
 from divshift.tables.converted import is_plain_text, text_chunks
-from divshift.tables.lines import Block, Header, Rows, has_bare_returns, whole_rows, with_quoting
+from divshift.tables.lines import Block, Header, Rows, has_bare_returns, next_row, whole_rows, with_quoting
 from divshift.udfs.sources.exports.tables.table import ROWS_AT_ONCE, Batch, Table, column_at, titled
 from divshift.udfs.sources.source import RunTasks
 
@@ -119,19 +119,11 @@ class TextTable(Table):
 
     def _blocks_of(self, span: Span) -> Iterator[Block]:
         with open_stream(self.path) as stream:
-            end = self._next_row(stream, span.end, span.ends_quoted)
-            start = self._next_row(stream, span.start, span.starts_quoted)  # Last, so that the stream is left there.
+            end = next_row(stream, span.end, self.header, span.ends_quoted)
+            # The start comes last, so that the stream is left there.
+            start = next_row(stream, span.start, self.header, span.starts_quoted)
             line = self.header.line + 1 if span.start == self.header.end else None
             yield from whole_rows(read_chunks(stream, end - start), self.header, line, str(self.path))
-
-    def _next_row(self, stream: Any, offset: int, is_quoted: bool) -> int:
-        """Move to the first row that starts at or after an offset."""
-        stream.seek(max(offset - 1, 0))
-        is_at_a_start = offset == 0 or stream.read(1) == b"\n"
-        while (is_quoted or not is_at_a_start) and (line := stream.readline()):
-            is_quoted ^= self.header.quoted and line.count(b'"') % 2 == 1
-            is_at_a_start = True
-        return stream.tell()
 
     def _count_quotes(self, ends: tuple[int, int]) -> Counter[str]:
         start, end = ends
